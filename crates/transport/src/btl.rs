@@ -1,0 +1,248 @@
+//! The trait that a BTL implements, and the plain data that crosses it.
+
+use std::fmt;
+use std::os::fd::RawFd;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Result, Segment, Token};
+
+/// A byte-transfer layer. The [crate documentation](crate) tells its life.
+///
+/// An `Err` that is not [a refusal](crate::Error::is_refusal) ends the job.
+pub trait Btl {
+    /// What can be done with `peer`. Changes only when a refusal has shown a capability to be absent.
+    fn limits(&mut self, peer: Peer) -> Limits;
+
+    /// Reserves a frame of `len` bytes, from 1 to [`Limits::frame`], has `fill` write all of it, and
+    /// sends it. `fill` is not called if the answer is busy. The frame then arrives with no further
+    /// call on this endpoint, unless the BTL is not [idle](Self::is_idle).
+    fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Posted>;
+
+    /// Hands a bounded number of frames and completions to `sink`. Says whether anything happened.
+    fn poll(&mut self, sink: &mut impl Sink) -> Result<bool>;
+
+    /// Allocates zeroed memory that peers on this host can [`map`](Self::map) once it is registered.
+    fn allocate(&mut self, len: usize) -> Result<Segment> {
+        Segment::private(len)
+    }
+
+    /// Opens `memory`, which is not empty, to one-sided operations with the peers of `peer`'s
+    /// [domain](Limits::domain). On a refusal the caller falls back to frames.
+    ///
+    /// # Safety
+    /// Until it is deregistered, the bytes that operations name stay valid, and peers may read
+    /// them and, unless `access` is [`Access::Read`], write them.
+    unsafe fn register(&mut self, peer: Peer, memory: Piece, access: Access) -> Result<Region>;
+
+    /// Ends a registration that no operation uses any more.
+    fn deregister(&mut self, key: LocalKey);
+
+    /// Reads one remote range into `pieces`, within [`Limits::gather`] and [`Limits::transfer`].
+    ///
+    /// # Safety
+    /// `pieces` lie in the region `local` and are the BTL's until completion. The remote range lies
+    /// in its region.
+    unsafe fn get(
+        &mut self,
+        pieces: &[Piece],
+        local: LocalKey,
+        from: &Remote,
+        token: Token,
+    ) -> Result<Posted>;
+
+    /// Writes `pieces` to one remote range.
+    ///
+    /// # Safety
+    /// As for [`get`](Self::get).
+    unsafe fn put(&mut self, pieces: &[Piece], local: LocalKey, to: &Remote, token: Token) -> Result<Posted>;
+
+    /// Updates an aligned remote `u64`; the completion carries its old value. It is atomic only
+    /// against other calls of this method in the same domain, not against the target's CPU.
+    ///
+    /// # Safety
+    /// The word lies in its region.
+    unsafe fn atomic(&mut self, op: Atomic, at: &Remote, token: Token) -> Result<Posted>;
+
+    /// Completes once every earlier put and atomic to `peer` is visible there.
+    fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted>;
+
+    /// The address of a peer's region in this process, if it can be mapped. It stays valid until
+    /// [`unmap`](Self::unmap).
+    fn map(&mut self, _peer: Peer, _key: &RemoteKey) -> Option<NonNull<u8>> {
+        None
+    }
+
+    /// Undoes one successful [`map`](Self::map).
+    fn unmap(&mut self, _peer: Peer, _key: &RemoteKey) {}
+
+    /// Prepares to sleep: adds descriptors that become readable when a poll has work or a busy
+    /// answer may have changed. Returns the longest safe sleep, which is zero if there is work now.
+    /// Other calls stay legal while armed.
+    fn arm(&mut self, fds: &mut Vec<RawFd>) -> Result<Duration>;
+
+    /// Follows every [`arm`](Self::arm).
+    fn disarm(&mut self);
+
+    /// Whether all that was sent or posted will reach its peer with no more polling here.
+    fn is_idle(&self) -> bool;
+}
+
+/// Receives what a poll finds. It cannot send, so it queues its answers.
+pub trait Sink {
+    /// A frame, of any alignment. Its content is unchecked.
+    fn frame(&mut self, from: Peer, bytes: &[u8]) -> Result<()>;
+
+    /// The end of a one-sided operation, with the old value if it was an atomic.
+    fn completed(&mut self, token: Token, outcome: Result<u64>) -> Result<()>;
+
+    /// Whether the caller has what it waits for, so that the poll may return early.
+    fn is_satisfied(&self) -> bool {
+        false
+    }
+}
+
+/// Where a BTL finds the card of another endpoint of its kind. Any thread may ask.
+pub trait Directory: Send + Sync {
+    /// The bytes that `peer` published.
+    fn card(&self, peer: Peer) -> Result<Vec<u8>>;
+
+    /// How to name `peer` in a message: `rank 3 (node1)`.
+    fn describe(&self, peer: Peer) -> String;
+}
+
+/// An endpoint. In a job of `n` ranks, `r` is rank `r`'s own and `n + r` is its service thread's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Peer(pub u32);
+
+impl Peer {
+    /// The place of this endpoint in a table.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// The service endpoint of this rank, in a job of `ranks`.
+    pub fn service(self, ranks: u32) -> Self {
+        Self(ranks + self.0)
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What a BTL can do with one peer. Sizes are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The BTL's name, for reports alone.
+    pub name: &'static str,
+    /// Peers of one domain take the same keys, and share atomics. Below [`Self::DOMAINS`].
+    pub domain: u8,
+    /// The largest frame; at least [`Self::MIN_FRAME`].
+    pub frame: usize,
+    /// The largest message that is sent, in several frames if need be, before its receive is known.
+    pub eager: usize,
+    /// The shortest contiguous run for which a get beats frames.
+    pub direct_run: usize,
+    /// The most local pieces in a get or a put.
+    pub gather: usize,
+    /// The most bytes in a get or a put.
+    pub transfer: usize,
+    /// Whether get, put and flush exist.
+    pub rma: bool,
+    /// Whether they finish while the peer makes no calls.
+    pub passive: bool,
+    /// Whether [`Btl::atomic`] exists.
+    pub atomics: bool,
+}
+
+impl Limits {
+    /// Every BTL carries frames of this size.
+    pub const MIN_FRAME: usize = 256;
+    /// The most domains in one job.
+    pub const DOMAINS: usize = 3;
+}
+
+/// Whether a BTL took a frame or an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Posted {
+    /// It did.
+    Yes,
+    /// Nothing happened: poll, and try again.
+    Busy,
+}
+
+/// A range of local memory, laid out as an `iovec`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Piece {
+    /// The first byte.
+    pub ptr: *mut u8,
+    /// The number of bytes.
+    pub len: usize,
+}
+
+/// What a registration is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// The source of one transfer, local or remote. It may be read-only memory.
+    Read,
+    /// The target of one transfer.
+    Write,
+    /// A window or a heap: it lasts, and takes gets, puts and atomics.
+    Shared,
+}
+
+/// A registration.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    /// Names it in this endpoint's calls.
+    pub local: LocalKey,
+    /// Names it in a peer's calls.
+    pub remote: RemoteKey,
+}
+
+/// A registration as its own endpoint knows it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LocalKey {
+    /// The [`Limits::domain`] that it belongs to.
+    pub domain: u8,
+    /// The BTL's own number for it.
+    pub id: u64,
+}
+
+/// A registration as peers know it. Only the BTL that made it can read it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct RemoteKey(pub [u64; 4]);
+
+/// A place in a peer's registered memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Remote {
+    /// The endpoint that registered it.
+    pub peer: Peer,
+    /// Its region.
+    pub key: RemoteKey,
+    /// Bytes from the start of the memory that was registered.
+    pub offset: u64,
+}
+
+/// The atomic operations that NICs have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic {
+    /// Adds, with wrapping.
+    FetchAdd(u64),
+    /// Stores `new` if the word is `expected`.
+    CompareSwap {
+        /// The value to look for.
+        expected: u64,
+        /// The value to store.
+        new: u64,
+    },
+}

@@ -1,0 +1,166 @@
+//! The progress loop: dispatch by class, and a backlog for frames that met a full queue.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use crate::{Btl, Error, Peer, Posted, Result, Sink};
+
+/// The protocol that a frame or a completion belongs to. It is the first byte of every frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Class {
+    /// Two-sided messages.
+    Matched = 1,
+    /// One-sided operations.
+    OneSided = 2,
+}
+
+/// Names a one-sided operation in its completion. Opaque to a BTL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Token(pub u64);
+
+impl Token {
+    const ID_BITS: u32 = 56;
+
+    /// A token for the protocol `class`, which keeps `id`, of 56 bits at most, in it.
+    pub fn new(class: Class, id: u64) -> Self {
+        debug_assert!(id >> Self::ID_BITS == 0);
+        Self((class as u64) << Self::ID_BITS | id)
+    }
+
+    /// The number given to [`new`](Self::new).
+    pub fn id(self) -> u64 {
+        self.0 & ((1 << Self::ID_BITS) - 1)
+    }
+
+    fn class(self) -> u8 {
+        (self.0 >> Self::ID_BITS) as u8
+    }
+}
+
+/// The sink that gives each frame and completion to the protocol of its [`Class`].
+pub struct Dispatch<'a, M, O> {
+    /// Takes [`Class::Matched`].
+    pub matched: &'a mut M,
+    /// Takes [`Class::OneSided`].
+    pub one_sided: &'a mut O,
+}
+
+impl<M: Sink, O: Sink> Sink for Dispatch<'_, M, O> {
+    #[inline(always)]
+    fn frame(&mut self, from: Peer, bytes: &[u8]) -> Result<()> {
+        match bytes.first() {
+            Some(&class) if class == Class::Matched as u8 => self.matched.frame(from, bytes),
+            Some(&class) if class == Class::OneSided as u8 => self.one_sided.frame(from, bytes),
+            _ => Err(Error::malformed("frame class", from)),
+        }
+    }
+
+    fn completed(&mut self, token: Token, outcome: Result<u64>) -> Result<()> {
+        if token.class() == Class::Matched as u8 {
+            self.matched.completed(token, outcome)
+        } else {
+            self.one_sided.completed(token, outcome)
+        }
+    }
+
+    #[inline(always)]
+    fn is_satisfied(&self) -> bool {
+        self.matched.is_satisfied()
+    }
+}
+
+/// A BTL with what every protocol on it needs: retries, and a count of frames.
+pub struct Link<B> {
+    /// The BTL. Frames go through the link, so that they are counted.
+    pub btl: B,
+    backlog: FxHashMap<Peer, VecDeque<Box<[u8]>>>,
+    sent: u64,
+    received: u64,
+}
+
+impl<B: Btl> Link<B> {
+    /// Takes over an endpoint.
+    pub fn new(btl: B) -> Self {
+        Self { btl, backlog: FxHashMap::default(), sent: 0, received: 0 }
+    }
+
+    /// As [`Btl::send`]. The frame may overtake those that [`send_soon`](Self::send_soon) holds.
+    #[inline(always)]
+    pub fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Posted> {
+        let posted = self.btl.send(peer, len, fill)?;
+        self.sent += u64::from(posted == Posted::Yes);
+        Ok(posted)
+    }
+
+    /// Sends `frame` now, or from a later poll. Such frames keep their order for each peer.
+    pub fn send_soon(&mut self, peer: Peer, frame: &[u8]) -> Result<()> {
+        if self.backlog.contains_key(&peer)
+            || self.send(peer, frame.len(), |to| to.copy_from_slice(frame))? == Posted::Busy
+        {
+            self.backlog.entry(peer).or_default().push_back(frame.into());
+        }
+        Ok(())
+    }
+
+    /// Retries the backlog and polls. Says whether anything happened.
+    #[inline(always)]
+    pub fn poll(&mut self, sink: &mut impl Sink) -> Result<bool> {
+        let retried = !self.backlog.is_empty() && self.retry()?;
+        Ok(self.btl.poll(&mut Counted { sink, frames: &mut self.received })? | retried)
+    }
+
+    #[cold]
+    fn retry(&mut self) -> Result<bool> {
+        let before = self.sent;
+        for (&peer, frames) in &mut self.backlog {
+            while let Some(frame) = frames.front()
+                && self.btl.send(peer, frame.len(), |to| to.copy_from_slice(frame))? == Posted::Yes
+            {
+                frames.pop_front();
+                self.sent += 1;
+            }
+        }
+        self.backlog.retain(|_, frames| !frames.is_empty());
+        Ok(self.sent != before)
+    }
+
+    /// Whether [`send_soon`](Self::send_soon) holds frames.
+    #[inline]
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    /// Whether all that was sent will arrive with no more polling here.
+    pub fn is_idle(&self) -> bool {
+        self.backlog.is_empty() && self.btl.is_idle()
+    }
+
+    /// The frames sent and received so far. Summed over a job, they are equal when none is in flight.
+    pub fn frames(&self) -> (u64, u64) {
+        (self.sent, self.received)
+    }
+}
+
+struct Counted<'a, S> {
+    sink: &'a mut S,
+    frames: &'a mut u64,
+}
+
+impl<S: Sink> Sink for Counted<'_, S> {
+    #[inline(always)]
+    fn frame(&mut self, from: Peer, bytes: &[u8]) -> Result<()> {
+        *self.frames += 1;
+        self.sink.frame(from, bytes)
+    }
+
+    fn completed(&mut self, token: Token, outcome: Result<u64>) -> Result<()> {
+        self.sink.completed(token, outcome)
+    }
+
+    #[inline(always)]
+    fn is_satisfied(&self) -> bool {
+        self.sink.is_satisfied()
+    }
+}

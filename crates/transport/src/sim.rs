@@ -1,0 +1,301 @@
+//! A BTL in one thread that delays, reorders and refuses all that the contract allows.
+//!
+//! Nothing moves but in a poll, and a seed decides everything, so a failure repeats.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::os::fd::RawFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{
+    Access, Atomic, Btl, Error, Limits, LocalKey, Peer, Piece, Posted, Region, Remote, RemoteKey, Result,
+    Sink, Token,
+};
+
+/// How a simulated network behaves.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// Seeds every choice.
+    pub seed: u64,
+    /// The limits between any two endpoints.
+    pub limits: Limits,
+    /// The chance that a call is answered "busy", and that a poll leaves something for later.
+    pub delay: f32,
+    /// The chance that a registration is refused.
+    pub refusal: f32,
+}
+
+impl Config {
+    /// Delivers everything at the next poll.
+    pub const PROMPT: Self = Self {
+        seed: 0,
+        limits: Limits {
+            name: "sim",
+            domain: 0,
+            frame: Limits::MIN_FRAME,
+            eager: 600,
+            direct_run: 100,
+            gather: 3,
+            transfer: 4000,
+            rma: true,
+            passive: true,
+            atomics: true,
+        },
+        delay: 0.0,
+        refusal: 0.0,
+    };
+
+    /// Delays and reorders much.
+    pub fn hostile(seed: u64) -> Self {
+        Self { seed, delay: 0.4, ..Self::PROMPT }
+    }
+}
+
+/// Makes `count` connected endpoints, numbered from 0.
+pub fn endpoints(count: u32, config: Config) -> Vec<Sim> {
+    let network = Rc::new(RefCell::new(Network {
+        rng: fastrand::Rng::with_seed(config.seed),
+        inboxes: vec![BTreeMap::new(); count as usize],
+        regions: FxHashMap::default(),
+        registrations: 0,
+    }));
+    let endpoint = |me| Sim {
+        me: Peer(me),
+        config,
+        network: network.clone(),
+        operations: Vec::new(),
+        contacts: FxHashSet::default(),
+        frame_bytes: 0,
+    };
+    (0..count).map(endpoint).collect()
+}
+
+struct Network {
+    rng: fastrand::Rng,
+    inboxes: Vec<BTreeMap<Peer, VecDeque<Vec<u8>>>>,
+    regions: FxHashMap<u64, (Peer, Piece, Access)>,
+    registrations: u64,
+}
+
+impl Network {
+    /// Panics, as a test should, if the layers above name memory that they may not.
+    fn locate(&self, at: &Remote, len: usize, write: bool) -> *mut u8 {
+        let &(owner, memory, access) = self.regions.get(&at.key.0[0]).expect("a registered region");
+        assert!(owner == at.peer && at.offset as usize + len <= memory.len, "outside the remote region");
+        assert!(!write || access != Access::Read, "a write to a read-only region");
+        memory.ptr.wrapping_add(at.offset as usize)
+    }
+}
+
+enum Operation {
+    Get(Vec<Piece>, Remote, Token),
+    Put(Vec<Piece>, Remote, Token),
+    /// A put that has completed and is not yet visible.
+    Landing(Vec<u8>, Remote),
+    Atomic(Atomic, Remote, Token),
+    Flush(Peer, Token),
+}
+
+impl Operation {
+    fn writes_to(&self, peer: Peer) -> bool {
+        matches!(self, Self::Put(_, to, _) | Self::Landing(_, to) | Self::Atomic(_, to, _) if to.peer == peer)
+    }
+}
+
+/// One endpoint of a simulated network.
+pub struct Sim {
+    me: Peer,
+    config: Config,
+    network: Rc<RefCell<Network>>,
+    /// In the order of posting.
+    operations: Vec<Operation>,
+    contacts: FxHashSet<Peer>,
+    frame_bytes: usize,
+}
+
+impl Sim {
+    /// The number of peers that this endpoint has sent to or received from.
+    pub fn connections(&self) -> usize {
+        self.contacts.len()
+    }
+
+    /// The bytes that it has sent in frames.
+    pub fn frame_bytes(&self) -> usize {
+        self.frame_bytes
+    }
+
+    /// The number of its registrations that have not ended.
+    pub fn registrations(&self) -> usize {
+        self.network.borrow().regions.values().filter(|region| region.0 == self.me).count()
+    }
+
+    fn chance(&self, chance: f32) -> bool {
+        chance > 0.0 && self.network.borrow_mut().rng.f32() < chance
+    }
+
+    fn post(&mut self, peer: Peer, operation: Operation) -> Result<Posted> {
+        assert!(self.config.limits.rma, "a one-sided operation where the limits have none");
+        if self.chance(self.config.delay) {
+            return Ok(Posted::Busy);
+        }
+        self.contacts.insert(peer);
+        self.operations.push(operation);
+        Ok(Posted::Yes)
+    }
+
+    fn checked(&self, pieces: &[Piece], local: LocalKey) -> Vec<Piece> {
+        let limits = self.config.limits;
+        assert!(pieces.len() <= limits.gather && total(pieces) <= limits.transfer, "beyond the limits");
+        let memory = self.network.borrow().regions.get(&local.id).expect("a registered region").1;
+        let inside =
+            |p: &Piece| p.ptr >= memory.ptr && p.ptr.addr() + p.len <= memory.ptr.addr() + memory.len;
+        assert!(pieces.iter().all(inside), "outside the local region");
+        pieces.to_vec()
+    }
+
+    /// Takes `operation` one step, and returns what remains of it.
+    fn perform(&self, operation: Operation, sink: &mut impl Sink) -> Result<Option<Operation>> {
+        let locate = |at: &Remote, len, write| self.network.borrow().locate(at, len, write);
+        match operation {
+            Operation::Get(pieces, from, token) => {
+                let mut source = locate(&from, total(&pieces), false);
+                for piece in pieces {
+                    // SAFETY: both ranges were checked to lie in registered regions.
+                    unsafe { piece.ptr.copy_from(source, piece.len) };
+                    source = source.wrapping_add(piece.len);
+                }
+                sink.completed(token, Ok(0))?;
+            }
+            Operation::Put(pieces, to, token) => {
+                // SAFETY: the pieces were checked to lie in a registered region.
+                let slices = pieces.iter().map(|p| unsafe { std::slice::from_raw_parts(p.ptr, p.len) });
+                let bytes = slices.collect::<Vec<_>>().concat();
+                sink.completed(token, Ok(0))?;
+                return Ok(Some(Operation::Landing(bytes, to)));
+            }
+            // SAFETY: `locate` checks that the range lies in a registered region.
+            Operation::Landing(bytes, to) => unsafe {
+                locate(&to, bytes.len(), true).copy_from(bytes.as_ptr(), bytes.len());
+            },
+            Operation::Atomic(op, at, token) => {
+                // SAFETY: `locate` checks the range, the caller its alignment, and there is one thread.
+                let word = unsafe { &mut *locate(&at, 8, true).cast::<u64>() };
+                let old = *word;
+                match op {
+                    Atomic::FetchAdd(term) => *word = old.wrapping_add(term),
+                    Atomic::CompareSwap { expected, new } if old == expected => *word = new,
+                    Atomic::CompareSwap { .. } => {}
+                }
+                sink.completed(token, Ok(old))?;
+            }
+            Operation::Flush(_, token) => sink.completed(token, Ok(0))?,
+        }
+        Ok(None)
+    }
+}
+
+fn total(pieces: &[Piece]) -> usize {
+    pieces.iter().map(|piece| piece.len).sum()
+}
+
+impl Btl for Sim {
+    fn limits(&mut self, _: Peer) -> Limits {
+        self.config.limits
+    }
+
+    fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Posted> {
+        assert!((1..=self.config.limits.frame).contains(&len), "a frame of {len} bytes");
+        if self.chance(self.config.delay) {
+            return Ok(Posted::Busy);
+        }
+        let mut frame = vec![0xA5; len];
+        fill(&mut frame);
+        self.contacts.insert(peer);
+        self.frame_bytes += len;
+        self.network.borrow_mut().inboxes[peer.index()].entry(self.me).or_default().push_back(frame);
+        Ok(Posted::Yes)
+    }
+
+    fn poll(&mut self, sink: &mut impl Sink) -> Result<bool> {
+        let mut inbox = std::mem::take(&mut self.network.borrow_mut().inboxes[self.me.index()]);
+        let mut active = false;
+        for (&from, frames) in &mut inbox {
+            while !self.chance(self.config.delay)
+                && let Some(frame) = frames.pop_front()
+            {
+                self.contacts.insert(from);
+                sink.frame(from, &frame)?;
+                active = true;
+            }
+        }
+        inbox.retain(|_, frames| !frames.is_empty());
+        self.network.borrow_mut().inboxes[self.me.index()] = inbox;
+
+        for operation in std::mem::take(&mut self.operations) {
+            let held = matches!(operation, Operation::Flush(peer, _)
+                if self.operations.iter().any(|earlier| earlier.writes_to(peer)));
+            let rest = if held || self.chance(self.config.delay) {
+                Some(operation)
+            } else {
+                active = true;
+                self.perform(operation, sink)?
+            };
+            self.operations.extend(rest);
+        }
+        Ok(active)
+    }
+
+    unsafe fn register(&mut self, _: Peer, memory: Piece, access: Access) -> Result<Region> {
+        if self.chance(self.config.refusal) {
+            return Err(Error::refused("the simulated device declines to register memory"));
+        }
+        let mut network = self.network.borrow_mut();
+        network.registrations += 1;
+        let id = network.registrations;
+        network.regions.insert(id, (self.me, memory, access));
+        Ok(Region {
+            local: LocalKey { domain: self.config.limits.domain, id },
+            remote: RemoteKey([id, 0, 0, 0]),
+        })
+    }
+
+    fn deregister(&mut self, key: LocalKey) {
+        self.network.borrow_mut().regions.remove(&key.id).expect("a registered region");
+    }
+
+    unsafe fn get(
+        &mut self,
+        pieces: &[Piece],
+        local: LocalKey,
+        from: &Remote,
+        token: Token,
+    ) -> Result<Posted> {
+        self.post(from.peer, Operation::Get(self.checked(pieces, local), *from, token))
+    }
+
+    unsafe fn put(&mut self, pieces: &[Piece], local: LocalKey, to: &Remote, token: Token) -> Result<Posted> {
+        self.post(to.peer, Operation::Put(self.checked(pieces, local), *to, token))
+    }
+
+    unsafe fn atomic(&mut self, op: Atomic, at: &Remote, token: Token) -> Result<Posted> {
+        assert!(self.config.limits.atomics, "an atomic where the limits have none");
+        self.post(at.peer, Operation::Atomic(op, *at, token))
+    }
+
+    fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted> {
+        self.post(peer, Operation::Flush(peer, token))
+    }
+
+    fn arm(&mut self, _: &mut Vec<RawFd>) -> Result<Duration> {
+        Ok(Duration::ZERO)
+    }
+
+    fn disarm(&mut self) {}
+
+    fn is_idle(&self) -> bool {
+        self.operations.is_empty()
+    }
+}
