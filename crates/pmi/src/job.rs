@@ -1,0 +1,172 @@
+//! This process's place in its job, whichever launcher started it.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::Mutex;
+
+use crate::origin::Origin;
+use crate::pmi1::lock;
+use crate::{Error, Result, cpus, pmi1, pmix, stdio};
+
+/// The longest value that can be published, in bytes.
+pub const MAX_VALUE: usize = 4096;
+
+/// The longest key. Launchers allow 64 bytes, and the rank is part of that.
+const MAX_KEY: usize = 40;
+
+/// What a launcher tells a rank when it joins.
+pub(crate) struct Facts {
+    pub(crate) rank: u32,
+    pub(crate) appnum: Option<u32>,
+    /// The host of every rank.
+    pub(crate) hosts: Vec<u32>,
+    pub(crate) hostname: String,
+    pub(crate) cores: Option<usize>,
+}
+
+enum Launcher {
+    None(Mutex<HashMap<String, Vec<u8>>>),
+    Pmi1(pmi1::Client),
+    Pmix(pmix::Client),
+}
+
+/// A rank's membership of a job. Any thread may use it, even while another waits in [`Job::fence`].
+pub struct Job {
+    launcher: Launcher,
+    facts: Facts,
+}
+
+impl Job {
+    /// Joins the job that this process was started in. With no launcher, that is a job of one.
+    pub fn join() -> Result<Self> {
+        let (launcher, facts) = match Origin::detect()? {
+            Origin::Alone => {
+                let facts =
+                    Facts { rank: 0, appnum: None, hosts: vec![0], hostname: system_hostname(), cores: None };
+                return Ok(Self { launcher: Launcher::None(Mutex::default()), facts });
+            }
+            Origin::Pmi1 { socket, rank, size } => pmi1::Client::connect(socket, rank, size)
+                .map(|(client, facts)| (Launcher::Pmi1(client), facts))?,
+            Origin::Pmix => pmix::Client::connect().map(|(client, facts)| (Launcher::Pmix(client), facts))?,
+        };
+        stdio::buffer_by_line();
+        Ok(Self { launcher, facts })
+    }
+
+    /// This process's rank.
+    pub fn rank(&self) -> u32 {
+        self.facts.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> u32 {
+        self.facts.hosts.len() as u32
+    }
+
+    /// Which of the command line's programs this rank runs, if the launcher says.
+    pub fn appnum(&self) -> Option<u32> {
+        self.facts.appnum
+    }
+
+    /// The host of a rank below [`Job::size`]. Hosts count from 0, in the order of their lowest ranks.
+    pub fn host_of(&self, rank: u32) -> u32 {
+        self.facts.hosts[rank as usize]
+    }
+
+    /// The name of this rank's host, for messages.
+    pub fn hostname(&self) -> &str {
+        &self.facts.hostname
+    }
+
+    /// How many CPUs the ranks of this host may use in all, counting affinity masks and cgroup quotas.
+    ///
+    /// Weft's launcher knows. Under another this is an estimate that reads a few files, so keep the answer.
+    pub fn cores(&self) -> usize {
+        let here = self.host_of(self.rank());
+        let neighbours = || self.facts.hosts.iter().filter(|&&host| host == here).count();
+        self.facts.cores.unwrap_or_else(|| cpus::estimate(neighbours()))
+    }
+
+    /// Offers a value to all ranks, from the next fence on. A rank publishes each key once.
+    pub fn publish(&self, key: &str, value: &[u8]) -> Result<()> {
+        let refuse = |why| Err(Error::Unpublishable { key: key.to_owned(), why });
+        if !is_key(key) {
+            return refuse("a key is 1 to 40 letters, digits and characters of \"._-/:\"");
+        }
+        if value.len() > MAX_VALUE {
+            return refuse("the value is longer than 4 KiB");
+        }
+        match &self.launcher {
+            Launcher::None(values) => {
+                lock(values).insert(key.to_owned(), value.to_vec());
+                Ok(())
+            }
+            Launcher::Pmi1(client) => client.publish(self.rank(), key, value),
+            Launcher::Pmix(client) => client.publish(key, value),
+        }
+    }
+
+    /// Sleeps until every rank has called this.
+    pub fn fence(&self) -> Result<()> {
+        match &self.launcher {
+            Launcher::None(_) => Ok(()),
+            Launcher::Pmi1(client) => client.fence(),
+            Launcher::Pmix(client) => client.fence(),
+        }
+    }
+
+    /// What `rank` published under `key` before the last fence.
+    pub fn lookup(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        let value = match &self.launcher {
+            _ if rank >= self.size() || !is_key(key) => None,
+            Launcher::None(values) => lock(values).get(key).cloned(),
+            Launcher::Pmi1(client) => client.lookup(rank, key)?,
+            Launcher::Pmix(client) => client.lookup(rank, key)?,
+        };
+        value.ok_or_else(|| Error::NotPublished { rank, key: key.to_owned() })
+    }
+
+    /// Ends every rank, with `code` as the job's status.
+    ///
+    /// It flushes the program's output, then prints `why`, unless that is empty, after this rank's name.
+    pub fn abort(&self, code: i32, why: &str) -> ! {
+        stdio::flush();
+        if !why.is_empty() {
+            let message = format!("weft: rank {} ({}): {why}\n", self.rank(), self.hostname());
+            let _ = std::io::stderr().write_all(message.as_bytes());
+        }
+        let status = i32::from(exit_status(code));
+        match &self.launcher {
+            Launcher::None(_) => {}
+            Launcher::Pmi1(client) => drop(client.tell("abort", &format!("exitcode={status}"))),
+            Launcher::Pmix(client) => client.abort(status),
+        }
+        // SAFETY: always safe. Exit handlers must not run, since they may wait for other ranks.
+        unsafe { libc::_exit(status) }
+    }
+
+    /// Tells the launcher that this rank may now exit. It waits for no other rank.
+    pub fn finalize(&self) -> Result<()> {
+        match &self.launcher {
+            Launcher::None(_) => Ok(()),
+            Launcher::Pmi1(client) if client.extended => client.tell("weft_finalize", ""),
+            Launcher::Pmi1(client) => client.request("finalize", "", "finalize_ack").map(drop),
+            Launcher::Pmix(client) => client.finalize(),
+        }
+    }
+}
+
+fn is_key(key: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-/:".contains(&byte);
+    (1..=MAX_KEY).contains(&key.len()) && key.bytes().all(allowed)
+}
+
+/// The exit status for an abort's code. A failure never becomes a success by losing its high bits.
+pub fn exit_status(code: i32) -> u8 {
+    if code as u8 == 0 { u8::from(code != 0) } else { code as u8 }
+}
+
+/// The name that this machine gives itself.
+pub fn system_hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

@@ -1,0 +1,87 @@
+//! Works out from the environment which launcher, if any, started this process.
+
+use std::os::fd::{BorrowedFd, RawFd};
+use std::{env, fs};
+
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use crate::{Error, Result};
+
+/// More ranks than any machine has. It bounds the tables that a wrong `PMI_SIZE` could ask for.
+const MAX_RANKS: u32 = 1 << 24;
+
+pub(crate) enum Origin {
+    Alone,
+    Pmi1 { socket: BorrowedFd<'static>, rank: u32, size: u32 },
+    Pmix,
+}
+
+impl Origin {
+    pub(crate) fn detect() -> Result<Self> {
+        if env::var_os("PMI_FD").is_some() {
+            return Self::pmi1();
+        }
+        if env::var_os("PMIX_NAMESPACE").is_some() {
+            return Ok(Self::Pmix);
+        }
+        // One task of several must never pass for a job of one.
+        let several = |variable| number(variable, "a number", |tasks| tasks > 1).ok();
+        if let Some(tasks) = several("SLURM_STEP_NUM_TASKS") {
+            return Err(Error::SlurmWithoutPmi { tasks });
+        }
+        let sized = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE"].into_iter().find(|name| several(name).is_some());
+        match sized.or(env::var_os("PMI_PORT").map(|_| "PMI_PORT")) {
+            Some(variable) => Err(Error::UnknownLauncher { variable }),
+            None => Ok(Self::Alone),
+        }
+    }
+
+    fn pmi1() -> Result<Self> {
+        let fd = number("PMI_FD", "a file descriptor", |fd| RawFd::try_from(fd).is_ok())? as RawFd;
+        // SAFETY: the launcher opened this descriptor for us, and we never close it. If it is not
+        // open after all, the next call fails and nothing else uses it.
+        let socket = unsafe { BorrowedFd::borrow_raw(fd) };
+        if rustix::net::sockopt::socket_type(socket).is_err() {
+            return if descends_from_a_rank(fd) {
+                Ok(Self::Alone)
+            } else {
+                Err(Error::ClosedDescriptor { fd })
+            };
+        }
+        let size = number("PMI_SIZE", "a number of ranks", |size| (1..=MAX_RANKS).contains(&size))?;
+        let rank = number("PMI_RANK", "a rank below PMI_SIZE", |rank| rank < size)?;
+        fcntl_setfd(socket, FdFlags::CLOEXEC).map_err(std::io::Error::from)?;
+        Ok(Self::Pmi1 { socket, rank, size })
+    }
+}
+
+fn number(variable: &'static str, expected: &'static str, valid: impl Fn(u32) -> bool) -> Result<u32> {
+    let value = env::var_os(variable).unwrap_or_default().to_string_lossy().into_owned();
+    value.parse().ok().filter(|&number| valid(number)).ok_or(Error::Environment { variable, value, expected })
+}
+
+/// Whether an ancestor joined the job through `fd`, which makes this process a job of its own.
+///
+/// Joining marks the descriptor close-on-exec. A wrapper that merely failed to pass it on has not.
+fn descends_from_a_rank(fd: RawFd) -> bool {
+    let field = |file: String, name: &str| {
+        Some(
+            fs::read_to_string(file)
+                .ok()?
+                .lines()
+                .find_map(|line| line.strip_prefix(name))?
+                .trim()
+                .to_owned(),
+        )
+    };
+    let parent = |process: &String| field(format!("/proc/{process}/status"), "PPid:");
+    let setting = format!("PMI_FD={fd}");
+    let in_the_job = |process: &String| {
+        let environment = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|entry| entry == setting.as_bytes())
+    };
+    std::iter::successors(parent(&"self".to_owned()), parent)
+        .take_while(in_the_job)
+        .filter_map(|process| field(format!("/proc/{process}/fdinfo/{fd}"), "flags:"))
+        .any(|flags| i32::from_str_radix(&flags, 8).is_ok_and(|flags| flags & libc::O_CLOEXEC != 0))
+}

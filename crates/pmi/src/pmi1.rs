@@ -1,0 +1,204 @@
+//! The rank's end of PMI-1.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use rustix::io::retry_on_intr;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+use crate::job::{Facts, MAX_VALUE, system_hostname};
+use crate::wire::{self, Line, Lines};
+use crate::{Error, Result, mapping};
+
+/// The end of each piece of a value. Launchers limit a value's length, so a long one takes several keys.
+const MORE: char = '+';
+const LAST: char = '.';
+
+/// One thread may wait in a fence while another looks values up, so replies come in either order.
+#[derive(Clone, Copy)]
+enum Lane {
+    Request,
+    Fence,
+}
+
+#[derive(Default)]
+struct Inbox {
+    lines: Lines,
+    replies: [Option<Line>; 2],
+    /// A thread is reading the socket, on behalf of both lanes.
+    reading: bool,
+}
+
+pub(crate) struct Client {
+    socket: BorrowedFd<'static>,
+    /// Held from a request until its reply.
+    lanes: [Mutex<()>; 2],
+    sending: Mutex<()>,
+    inbox: Mutex<Inbox>,
+    delivered: Condvar,
+    space: String,
+    /// The bytes of a value that fit under one key.
+    piece: usize,
+    /// The launcher is Weft's, and knows the additions to PMI-1.
+    pub(crate) extended: bool,
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Client {
+    pub(crate) fn connect(socket: BorrowedFd<'static>, rank: u32, size: u32) -> Result<(Self, Facts)> {
+        let mut client = Self {
+            socket,
+            lanes: Default::default(),
+            sending: Mutex::default(),
+            inbox: Mutex::default(),
+            delivered: Condvar::new(),
+            space: String::new(),
+            piece: MAX_VALUE,
+            extended: false,
+        };
+        let hello = client.request("init", "pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        client.extended = hello.field("weft") == Ok(wire::EXTENSION_VERSION);
+        let facts = if client.extended {
+            // Weft's launcher says everything in its greeting, which saves four round trips.
+            client.space = hello.field("kvsname")?;
+            Facts {
+                rank,
+                appnum: Some(hello.field("appnum")?),
+                hosts: hello
+                    .get("mapping")
+                    .and_then(|text| mapping::parse(text, size))
+                    .ok_or(hello.bad("mapping"))?,
+                hostname: hello.field("host")?,
+                cores: Some(hello.field("cores")?),
+            }
+        } else {
+            client.ask_for_facts(rank, size)?
+        };
+        Ok((client, facts))
+    }
+
+    fn ask_for_facts(&mut self, rank: u32, size: u32) -> Result<Facts> {
+        // Hydra's lines hold 1,024 bytes in all, whatever it says of values.
+        let longest: usize = self.request("get_maxes", "", "maxes")?.field("vallen_max")?;
+        self.piece = (longest.clamp(4, 768) - 2) / 2;
+        self.space = self.request("get_my_kvsname", "", "my_kvsname")?.field("kvsname")?;
+        let appnum = self.request("get_appnum", "", "appnum")?.field("appnum").ok();
+        let hostname = system_hostname();
+        let hosts = match self.get(mapping::KEY)?.and_then(|text| mapping::parse(&text, size)) {
+            Some(hosts) => hosts,
+            // Launchers leave the mapping out when it is too irregular to fit in a value.
+            None => {
+                self.publish(rank, "pmi.host", hostname.as_bytes())?;
+                self.fence()?;
+                let names = (0..size).map(|rank| self.lookup(rank, "pmi.host"));
+                mapping::number_densely(names.collect::<Result<Vec<_>>>()?)
+            }
+        };
+        Ok(Facts { rank, appnum, hosts, hostname, cores: None })
+    }
+
+    pub(crate) fn publish(&self, rank: u32, key: &str, value: &[u8]) -> Result<()> {
+        let pieces = value.len().div_ceil(self.piece).max(1);
+        for index in 0..pieces {
+            let hex = wire::to_hex(&value[index * self.piece..value.len().min((index + 1) * self.piece)]);
+            let end = if index + 1 < pieces { MORE } else { LAST };
+            let fields = format!("kvsname={} key={key}-{rank}-{index} value={hex}{end}", self.space);
+            if self.extended {
+                self.tell("weft_put", &fields)?;
+            } else {
+                self.request("put", &fields, "put_result")?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn lookup(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>> {
+        let mut value = Vec::new();
+        for index in 0..=MAX_VALUE / self.piece {
+            let Some(text) = self.get(&format!("{key}-{rank}-{index}"))? else { return Ok(None) };
+            let Some(piece) = text.strip_suffix([MORE, LAST]).and_then(wire::from_hex) else { break };
+            value.extend(piece);
+            if text.ends_with(LAST) {
+                return Ok(Some(value));
+            }
+        }
+        Err(wire::Malformed::Field { field: "value", line: format!("key={key}-{rank}") }.into())
+    }
+
+    fn get(&self, key: &str) -> Result<Option<String>> {
+        let reply = self.exchange(Lane::Request, "get", &format!("kvsname={} key={key}", self.space))?;
+        match reply.command() {
+            "get_result" if failed(&reply) => Ok(None),
+            "get_result" => Ok(Some(reply.field("value")?)),
+            _ => Err(Error::Refused { request: "get", reply: reply.excerpt() }),
+        }
+    }
+
+    pub(crate) fn fence(&self) -> Result<()> {
+        expect(self.exchange(Lane::Fence, "barrier_in", "")?, "barrier_in", "barrier_out").map(drop)
+    }
+
+    /// Sends a command and waits for its reply, which must be a successful `answer`.
+    pub(crate) fn request(&self, command: &'static str, fields: &str, answer: &str) -> Result<Line> {
+        expect(self.exchange(Lane::Request, command, fields)?, command, answer)
+    }
+
+    /// Sends a command that has no reply.
+    pub(crate) fn tell(&self, command: &str, fields: &str) -> Result<()> {
+        let line = format!("cmd={command}{}{fields}\n", if fields.is_empty() { "" } else { " " });
+        let _turn = lock(&self.sending);
+        let mut rest = line.as_bytes();
+        while !rest.is_empty() {
+            let sent =
+                retry_on_intr(|| send(self.socket, rest, SendFlags::NOSIGNAL)).map_err(io::Error::from)?;
+            rest = &rest[sent..];
+        }
+        Ok(())
+    }
+
+    fn exchange(&self, lane: Lane, command: &str, fields: &str) -> Result<Line> {
+        let _turn = lock(&self.lanes[lane as usize]);
+        self.tell(command, fields)?;
+        let mut inbox = lock(&self.inbox);
+        loop {
+            if let Some(reply) = inbox.replies[lane as usize].take() {
+                return Ok(reply);
+            }
+            if inbox.reading {
+                inbox = self.delivered.wait(inbox).unwrap_or_else(PoisonError::into_inner);
+                continue;
+            }
+            inbox.reading = true;
+            drop(inbox);
+            let mut buffer = [0; 4096];
+            let received = retry_on_intr(|| recv(self.socket, &mut buffer, RecvFlags::empty()));
+            inbox = lock(&self.inbox);
+            inbox.reading = false;
+            self.delivered.notify_all();
+            match received.map_err(io::Error::from)? {
+                (0, _) => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+                (length, _) => inbox.lines.push(&buffer[..length]),
+            }
+            while let Some(line) = inbox.lines.pop()? {
+                let lane = if line.command() == "barrier_out" { Lane::Fence } else { Lane::Request };
+                inbox.replies[lane as usize] = Some(line);
+            }
+        }
+    }
+}
+
+fn failed(reply: &Line) -> bool {
+    reply.get("rc").is_some_and(|code| code != "0")
+}
+
+fn expect(reply: Line, request: &'static str, answer: &str) -> Result<Line> {
+    if reply.command() == answer && !failed(&reply) {
+        Ok(reply)
+    } else {
+        Err(Error::Refused { request, reply: reply.excerpt() })
+    }
+}
