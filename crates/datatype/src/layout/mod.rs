@@ -1,0 +1,98 @@
+//! The loop program that a datatype compiles to.
+//!
+//! The origin of every layout is its first byte in packing order. Displacements wrap, since only their
+//! sum has to be an address.
+
+mod compile;
+mod copy;
+mod irregular;
+mod record;
+mod walk;
+
+use std::sync::Arc;
+
+pub(crate) use compile::Joiner;
+pub(crate) use copy::Copier;
+use irregular::Moves;
+use record::Pass;
+
+/// The order and places of a datatype's bytes.
+#[derive(Clone, Debug)]
+pub(crate) enum Layout {
+    /// So many consecutive bytes. Only a whole layout is ever empty.
+    Run(usize),
+    /// Runs with no regular stride.
+    Runs(Arc<Runs>),
+    /// A body that is repeated so many times.
+    Loop(usize, Arc<Repeat>),
+    /// Parts, of which some are too large to be listed run by run.
+    List(Arc<List>),
+}
+
+/// A loop without its count.
+#[derive(Clone, Debug)]
+pub(crate) struct Repeat {
+    body: Layout,
+    /// The body's packed size.
+    size: usize,
+    stride: isize,
+    /// The body as moves of fixed width, or nothing if it is too large for that.
+    passes: Box<[Pass]>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Runs {
+    /// Where each run lies.
+    places: Box<[isize]>,
+    /// The packed offset of each run, and then the size.
+    offsets: Box<[usize]>,
+    moves: Option<Moves>,
+}
+
+#[derive(Debug)]
+pub(crate) struct List {
+    parts: Box<[(isize, Layout)]>,
+    /// The packed offset of each part, and then the size.
+    offsets: Box<[usize]>,
+    runs: usize,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self::Run(0)
+    }
+}
+
+impl Layout {
+    fn size(&self) -> usize {
+        match self {
+            Self::Run(size) => *size,
+            Self::Runs(runs) => runs.offsets[runs.places.len()],
+            Self::Loop(count, repeat) => count * repeat.size,
+            Self::List(list) => list.offsets[list.parts.len()],
+        }
+    }
+
+    fn runs(&self) -> usize {
+        match self {
+            Self::Run(_) => 1,
+            Self::Runs(runs) => runs.places.len(),
+            Self::Loop(count, repeat) => count * repeat.body.runs(),
+            Self::List(list) => list.runs,
+        }
+    }
+}
+
+impl Repeat {
+    pub fn mean_run(&self) -> usize {
+        self.size / self.body.runs()
+    }
+}
+
+impl Runs {
+    /// The place and length of a run.
+    #[inline]
+    fn get(&self, index: usize) -> (isize, usize) {
+        (self.places[index], self.offsets[index + 1] - self.offsets[index])
+    }
+}

@@ -1,0 +1,141 @@
+//! Kernels for loops over a few short runs: columns, and arrays of structs.
+//!
+//! The body is cut into moves of fixed width. Up to four of them form a pass, and each mix of widths has
+//! its own kernel, which keeps the offsets in registers: the loop that one would write by hand.
+
+use super::copy::{SHORT_RUN, TILE, WIDTHS, cut, direct, shift};
+use super::{Layout, Repeat};
+
+const MOVES_IN_PASS: usize = 4;
+const MOST_RUNS: usize = 32;
+
+/// One side of a pass.
+#[derive(Clone, Copy)]
+struct Side<'a> {
+    start: *mut u8,
+    stride: isize,
+    offsets: &'a [isize; MOVES_IN_PASS],
+}
+
+type Kernel = unsafe fn(from: Side, to: Side, count: usize);
+
+/// Some of the moves of a loop's body.
+#[derive(Clone, Debug)]
+pub(super) struct Pass {
+    kernel: Kernel,
+    places: [isize; MOVES_IN_PASS],
+    offsets: [isize; MOVES_IN_PASS],
+}
+
+/// Makes `A` moves of `WIDTH` bytes, `B` of 8 and `C` of 4, `count` times over.
+///
+/// # Safety
+/// Every move's source is readable and its target writable.
+unsafe fn kernel<const WIDTH: usize, const A: usize, const B: usize, const C: usize>(
+    from: Side,
+    to: Side,
+    count: usize,
+) {
+    let (mut source, mut target) = (from.start, to.start);
+    let (sources, targets) = (*from.offsets, *to.offsets);
+    for _ in 0..count {
+        for index in 0..A + B + C {
+            let (source, target) =
+                (source.wrapping_offset(sources[index]), target.wrapping_offset(targets[index]));
+            // SAFETY: the caller's promise.
+            unsafe {
+                match index {
+                    _ if index < A => shift::<WIDTH>(source, target),
+                    _ if index < A + B => shift::<8>(source, target),
+                    _ => shift::<4>(source, target),
+                }
+            }
+        }
+        (source, target) = (source.wrapping_offset(from.stride), target.wrapping_offset(to.stride));
+    }
+}
+
+/// The kernel for so many moves of each width. The two narrowest widths never share a pass.
+fn select(mix: [usize; WIDTHS.len()]) -> Kernel {
+    macro_rules! kernels {
+        ($($a:literal $b:literal $c:literal),*; $($n:literal)*) => {
+            match mix {
+                $([$a, $b, $c, 0, 0] => kernel::<16, $a, $b, $c>,)*
+                $([0, 0, 0, $n, 0] => kernel::<2, $n, 0, 0>, [0, 0, 0, 0, $n] => kernel::<1, $n, 0, 0>,)*
+                _ => unreachable!("a pass has one to four moves"),
+            }
+        };
+    }
+    kernels!(
+        1 0 0, 0 1 0, 0 0 1,
+        2 0 0, 1 1 0, 1 0 1, 0 2 0, 0 1 1, 0 0 2,
+        3 0 0, 2 1 0, 2 0 1, 1 2 0, 1 1 1, 1 0 2, 0 3 0, 0 2 1, 0 1 2, 0 0 3,
+        4 0 0, 3 1 0, 3 0 1, 2 2 0, 2 1 1, 2 0 2, 1 3 0, 1 2 1, 1 1 2, 1 0 3, 0 4 0, 0 3 1, 0 2 2, 0 1 3, 0 0 4;
+        1 2 3 4
+    )
+}
+
+impl Pass {
+    /// The passes that copy `body`, or none unless it is a few short runs.
+    pub fn plan(body: &Layout) -> Box<[Self]> {
+        if body.size() == 0 || body.runs() > MOST_RUNS {
+            return Box::default();
+        }
+        let mut runs = Vec::new();
+        body.for_each_run(|place, len| runs.push((place, len)));
+        if runs.iter().any(|&(_, len)| len > SHORT_RUN) {
+            return Box::default();
+        }
+        let (mut moves, mut packed) = (Vec::new(), 0);
+        for (place, len) in runs {
+            let (class, offsets) = cut(len);
+            moves.extend(offsets.map(|at| (class, place.wrapping_add_unsigned(at), (packed + at) as isize)));
+            packed += len;
+        }
+        moves.sort_by_key(|&(class, ..)| class);
+        let families = moves.chunk_by(|a, b| WIDTHS[a.0].min(4) == WIDTHS[b.0].min(4));
+        families.flat_map(|family| family.chunks(MOVES_IN_PASS)).map(Self::new).collect()
+    }
+
+    fn new(moves: &[(usize, isize, isize)]) -> Self {
+        let (mut mix, mut places, mut offsets) = ([0; _], [0; _], [0; _]);
+        for (index, &(class, place, offset)) in moves.iter().enumerate() {
+            mix[class] += 1;
+            (places[index], offsets[index]) = (place, offset);
+        }
+        Self { kernel: select(mix), places, offsets }
+    }
+}
+
+impl Repeat {
+    /// Copies `count` iterations with the loop's passes.
+    ///
+    /// # Safety
+    /// The iterations and their packed bytes may be read or written as the direction requires.
+    pub(super) unsafe fn copy_records<const PACK: bool>(
+        &self,
+        origin: *mut u8,
+        packed: *mut u8,
+        count: usize,
+    ) {
+        // Wide strides map to few cache sets, so a tile is also bounded by the memory that it spans.
+        let tile = match self.passes.len() {
+            1 => count,
+            _ => (TILE / self.size.max(self.stride.unsigned_abs())).max(8),
+        };
+        for first in (0..count).step_by(tile) {
+            for pass in &self.passes {
+                let (from, to) = direct::<PACK, _>(
+                    Side { start: self.iteration(origin, first), stride: self.stride, offsets: &pass.places },
+                    Side {
+                        start: packed.wrapping_add(first * self.size),
+                        stride: self.size as isize,
+                        offsets: &pass.offsets,
+                    },
+                );
+                // SAFETY: every move lies within a run of the body, so the caller's promise covers it.
+                unsafe { (pass.kernel)(from, to, tile.min(count - first)) };
+            }
+        }
+    }
+}

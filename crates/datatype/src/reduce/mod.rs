@@ -1,0 +1,172 @@
+//! The predefined reduction operations.
+//!
+//! Kernels work on *packed* elements at any alignment: an `MPI_DOUBLE_INT` takes 12 bytes, as on the wire.
+//! [`Kernel::accumulate`] applies one to memory of any layout.
+
+pub(crate) mod floats;
+mod native;
+
+use crate::{Basic, Buffer, Class};
+
+macro_rules! ops {
+    ($($variant:ident = $handle:literal, $name:literal;)*) => {
+        /// A predefined operation. Its discriminant is its handle in the standard ABI.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[repr(u8)]
+        pub enum Op {
+            $(#[doc = concat!("`", $name, "`")] $variant = $handle,)*
+        }
+
+        impl Op {
+            /// Every predefined operation.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The operation that has this handle in the standard ABI.
+            #[inline]
+            pub const fn from_handle(handle: usize) -> Option<Self> {
+                match handle {
+                    $($handle => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+
+            /// Its name in C.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+ops! {
+    Sum = 0x21, "MPI_SUM";
+    Min = 0x22, "MPI_MIN";
+    Max = 0x23, "MPI_MAX";
+    Prod = 0x24, "MPI_PROD";
+    Band = 0x28, "MPI_BAND";
+    Bor = 0x29, "MPI_BOR";
+    Bxor = 0x2a, "MPI_BXOR";
+    Land = 0x30, "MPI_LAND";
+    Lor = 0x31, "MPI_LOR";
+    Lxor = 0x32, "MPI_LXOR";
+    Minloc = 0x38, "MPI_MINLOC";
+    Maxloc = 0x39, "MPI_MAXLOC";
+    Replace = 0x3c, "MPI_REPLACE";
+    NoOp = 0x3d, "MPI_NO_OP";
+}
+
+type Function = unsafe extern "C" fn(left: *const u8, right: *const u8, out: *mut u8, bytes: usize);
+
+/// One operation on one type.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel {
+    function: Function,
+    op: Op,
+    basic: Basic,
+}
+
+/// Keeps the left operand if `LEFT`, and otherwise the right.
+unsafe extern "C" fn keep<const LEFT: bool>(left: *const u8, right: *const u8, out: *mut u8, bytes: usize) {
+    let kept = if LEFT { left } else { right };
+    if kept != out {
+        // SAFETY: the contract of `Kernel::combine`.
+        unsafe { std::ptr::copy(kept, out, bytes) }
+    }
+}
+
+fn floating(op: Op, part: Basic, complex: bool) -> Option<Function> {
+    match part {
+        Basic::Real2 => floats::weft_half.get(op, complex),
+        Basic::LongDouble => floats::weft_long_double.get(op, complex),
+        Basic::Real16 => floats::weft_quad.get(op, complex),
+        _ if complex => native::complex(op, part.size()),
+        _ => native::real(op, part.size()),
+    }
+}
+
+fn locate(op: Op, pair: Basic) -> Option<Function> {
+    match pair {
+        Basic::FloatInt => native::locate::<f32, i32>(op),
+        Basic::DoubleInt => native::locate::<f64, i32>(op),
+        Basic::LongInt => native::locate::<i64, i32>(op),
+        Basic::TwoInt | Basic::TwoInteger => native::locate::<i32, i32>(op),
+        Basic::ShortInt => native::locate::<i16, i32>(op),
+        Basic::TwoReal => native::locate::<f32, f32>(op),
+        Basic::TwoDoublePrecision => native::locate::<f64, f64>(op),
+        Basic::LongDoubleInt if op == Op::Minloc => Some(floats::weft_long_double_minloc),
+        Basic::LongDoubleInt if op == Op::Maxloc => Some(floats::weft_long_double_maxloc),
+        _ => None,
+    }
+}
+
+/// The kernel for `op` on `basic`, if the operation is defined there. Characters count as integers.
+pub fn kernel(op: Op, basic: Basic) -> Option<Kernel> {
+    let function = match (op, basic.class()) {
+        (Op::Replace, _) => keep::<true>,
+        (Op::NoOp, _) => keep::<false>,
+        (_, Class::Signed) => native::integer(op, basic.size(), true)?,
+        (_, Class::Unsigned)
+        | (Op::Land | Op::Lor | Op::Lxor, Class::Logical)
+        | (Op::Band | Op::Bor | Op::Bxor, Class::Byte) => native::integer(op, basic.size(), false)?,
+        (_, Class::Real) => floating(op, basic, false)?,
+        (_, Class::Complex(part)) => floating(op, part, true)?,
+        (_, Class::Pair(..)) => locate(op, basic)?,
+        _ => return None,
+    };
+    Some(Kernel { function, op, basic })
+}
+
+impl Kernel {
+    /// The operation.
+    #[inline]
+    pub fn op(&self) -> Op {
+        self.op
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn basic(&self) -> Basic {
+        self.basic
+    }
+
+    /// Sets `out[i] = left[i] op right[i]`. `Replace` yields the left operand, and `NoOp` the right.
+    ///
+    /// # Safety
+    /// `bytes` is a whole number of packed elements, for which the operands are readable and `out` is
+    /// writable. `out` may be one of the operands, but does not overlap them otherwise.
+    #[inline]
+    pub unsafe fn combine(&self, left: *const u8, right: *const u8, out: *mut u8, bytes: usize) {
+        // SAFETY: the caller's promise; the function was chosen for this processor.
+        unsafe { (self.function)(left, right, out, bytes) }
+    }
+
+    /// Sets `inout[i] = input[i] op inout[i]`. Panics unless both hold the same whole number of elements.
+    #[inline]
+    pub fn apply(&self, input: &[u8], inout: &mut [u8]) {
+        assert!(input.len() == inout.len() && input.len().is_multiple_of(self.basic.size()));
+        let out = inout.as_mut_ptr();
+        // SAFETY: just checked.
+        unsafe { self.combine(input.as_ptr(), out, out, input.len()) }
+    }
+
+    /// As [`apply`](Self::apply), to the elements of `target` from the packed `offset` on.
+    pub fn accumulate(&self, input: &[u8], target: &Buffer, mut offset: usize) {
+        assert!(offset <= target.len() && input.len() <= target.len() - offset);
+        if let Some(first) = target.as_contiguous().filter(|_| !input.is_empty()) {
+            // SAFETY: the range is within the buffer, which its constructor's contract covers.
+            return self
+                .apply(input, unsafe { std::slice::from_raw_parts_mut(first.add(offset), input.len()) });
+        }
+        // A whole number of elements of every size.
+        let mut stage = [0; 1920];
+        for piece in input.chunks(stage.len()) {
+            let stage = &mut stage[..piece.len()];
+            target.pack(offset, stage);
+            self.apply(piece, stage);
+            target.unpack(offset, stage);
+            offset += piece.len();
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The algebra that every constructor is written in: repeat a typemap, join several, set its bounds.
+
+use crate::layout::{Joiner, Layout};
+use crate::{Basic, Class, Error, Marker};
+
+/// A typemap in closed form. All its numbers fit an `isize`.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Typemap {
+    pub totals: Totals,
+    /// The displacement of the first byte in packing order, which is the layout's origin.
+    pub first: isize,
+    pub layout: Layout,
+}
+
+/// What is known of a typemap apart from the order of its bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    pub size: usize,
+    pub elements: usize,
+    pub external32_size: usize,
+    alignment: usize,
+    /// The lowest byte of data, and the one after the highest.
+    pub data: Option<(isize, isize)>,
+    lb_marker: Option<isize>,
+    ub_marker: Option<isize>,
+}
+
+pub(crate) fn add(a: isize, b: isize) -> Result<isize, Error> {
+    a.checked_add(b).ok_or(Error::Overflow)
+}
+
+/// The distance that `count` steps of `stride` cover.
+pub(crate) fn steps(count: usize, stride: isize) -> Result<isize, Error> {
+    isize::try_from(count as i128 * stride as i128).map_err(|_| Error::Overflow)
+}
+
+fn either<T: Copy>(a: Option<T>, b: Option<T>, both: impl FnOnce(T, T) -> T) -> Option<T> {
+    a.zip(b).map(|(a, b)| both(a, b)).or(a).or(b)
+}
+
+impl Totals {
+    /// The totals of `count` copies, the lowest displaced by `low` and the highest by `high`.
+    fn spread(self, count: usize, low: isize, high: isize) -> Result<Self, Error> {
+        Ok(Self {
+            size: steps(count, self.size as isize)? as usize,
+            // Neither of these two exceeds the size.
+            elements: count * self.elements,
+            external32_size: count * self.external32_size,
+            alignment: self.alignment,
+            data: self.data.map(|(start, end)| Ok((add(start, low)?, add(end, high)?))).transpose()?,
+            lb_marker: self.lb_marker.map(|lb| add(lb, low)).transpose()?,
+            ub_marker: self.ub_marker.map(|ub| add(ub, high)).transpose()?,
+        })
+    }
+
+    fn union(self, other: Self) -> Result<Self, Error> {
+        Ok(Self {
+            size: add(self.size as isize, other.size as isize)? as usize,
+            elements: self.elements + other.elements,
+            external32_size: self.external32_size + other.external32_size,
+            alignment: self.alignment.max(other.alignment),
+            data: either(self.data, other.data, |a, b| (a.0.min(b.0), a.1.max(b.1))),
+            lb_marker: either(self.lb_marker, other.lb_marker, isize::min),
+            ub_marker: either(self.ub_marker, other.ub_marker, isize::max),
+        })
+    }
+
+    /// The lower bound and the extent. Without an upper marker the extent is padded to the alignment.
+    pub fn bounds(&self) -> Result<(isize, isize), Error> {
+        let (start, end) = self.data.unzip();
+        end.unwrap_or(0).checked_sub(start.unwrap_or(0)).ok_or(Error::Overflow)?;
+        let lb = self.lb_marker.or(either(start, self.ub_marker, isize::min)).unwrap_or(0);
+        let ub = self.ub_marker.or(either(end, self.lb_marker, isize::max)).unwrap_or(0);
+        let mut extent = ub.checked_sub(lb).ok_or(Error::Overflow)?;
+        if self.ub_marker.is_none() {
+            extent = add(extent, (-extent).rem_euclid(self.alignment.max(1) as isize))?;
+            add(lb, extent)?;
+        }
+        Ok((lb, extent))
+    }
+}
+
+impl Typemap {
+    pub fn basic(basic: Basic) -> Result<Self, Error> {
+        if let Class::Pair(value, index) = basic.class() {
+            let second = value.size().next_multiple_of(index.alignment()) as isize;
+            return Self::join([Self::basic(value), Self::basic(index)?.shift(second)]);
+        }
+        let totals = Totals {
+            size: basic.size(),
+            elements: 1,
+            external32_size: basic.external32_size(),
+            alignment: basic.alignment(),
+            data: Some((0, basic.size() as isize)),
+            ..Totals::default()
+        };
+        Ok(Self { totals, first: 0, layout: Layout::Run(basic.size()) })
+    }
+
+    pub fn marker(marker: Marker) -> Self {
+        let mut map = Self::default();
+        match marker {
+            Marker::Lb => map.totals.lb_marker = Some(0),
+            Marker::Ub => map.totals.ub_marker = Some(0),
+        }
+        map
+    }
+
+    /// `count` copies, `stride` bytes apart.
+    pub fn repeat(&self, count: usize, stride: isize) -> Result<Self, Error> {
+        let Some(last) = count.checked_sub(1) else { return Ok(Self::default()) };
+        let reach = steps(last, stride)?;
+        let totals = self.totals.spread(count, reach.min(0), reach.max(0))?;
+        Ok(Self { totals, first: self.first, layout: self.layout.repeat(count, stride) })
+    }
+
+    pub fn shift(self, by: isize) -> Result<Self, Error> {
+        Ok(Self { totals: self.totals.spread(1, by, by)?, first: self.first.wrapping_add(by), ..self })
+    }
+
+    /// The parts, one after another in packing order.
+    pub fn join(parts: impl IntoIterator<Item = Result<Self, Error>>) -> Result<Self, Error> {
+        let mut totals = Totals::default();
+        let mut joiner = Joiner::default();
+        for part in parts {
+            let part = part?;
+            totals = totals.union(part.totals)?;
+            joiner.push(part.first, part.layout);
+        }
+        let (first, layout) = joiner.finish();
+        Ok(Self { totals, first, layout })
+    }
+
+    /// The same data, with all markers replaced by these two.
+    pub fn resize(mut self, lb: isize, extent: isize) -> Result<Self, Error> {
+        self.totals.lb_marker = Some(lb);
+        self.totals.ub_marker = Some(add(lb, extent)?);
+        Ok(self)
+    }
+}
