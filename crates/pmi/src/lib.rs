@@ -14,8 +14,10 @@ pub mod mapping;
 mod origin;
 mod pmi1;
 mod pmix;
+mod ranges;
 mod stdio;
 pub mod wire;
 
 pub use error::{Error, Result};
 pub use job::{Job, MAX_VALUE, exit_status, system_hostname};
+pub use ranges::ranges;

@@ -60,7 +60,8 @@ impl Client {
             piece: MAX_VALUE,
             extended: false,
         };
-        let hello = client.request("init", "pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        let versions = format!("pmi_version=1 pmi_subversion=1 weft={}", wire::EXTENSION_VERSION);
+        let hello = client.request("init", &versions, "response_to_init")?;
         client.extended = hello.field("weft") == Ok(wire::EXTENSION_VERSION);
         let facts = if client.extended {
             // Weft's launcher says everything in its greeting, which saves four round trips.

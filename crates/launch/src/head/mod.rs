@@ -1,0 +1,397 @@
+//! The job's one decision maker: an event loop over all hosts.
+
+mod console;
+mod remote;
+mod server;
+mod verdict;
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+use std::{env, io};
+
+use rustix::io::Errno;
+use rustix::{process, stdio, termios};
+use weft_pmi::ranges;
+
+use self::console::Console;
+use self::server::{Effect, Server, Stage};
+use self::verdict::Verdict;
+use crate::Plan;
+use crate::link::{Broken, Link};
+use crate::node::{Input, Node};
+use crate::plan::Layout;
+use crate::protocol::{Assignment, Event, Exit, Order};
+use crate::sys::family;
+use crate::sys::poll::{Poller, Source, read_now};
+use crate::sys::signals::{self, Notice, Signals};
+
+/// How long ranks have between being asked to end and being killed.
+const GRACE: Duration = Duration::from_secs(1);
+/// How long hosts then have to confirm it.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+/// How long a host may take to answer before the user is told.
+const SLOW_HOST: Duration = Duration::from_secs(10);
+/// The status of a job that ran out of time, as of `timeout(1)`.
+const TIMED_OUT: u8 = 124;
+
+enum Host {
+    Local(Node),
+    Remote(Link),
+    Done,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Running,
+    Asked { until: Instant },
+    Killed { until: Instant },
+}
+
+struct Head<'a> {
+    plan: &'a Plan,
+    layout: &'a Layout,
+    hosts: Vec<Host>,
+    /// What hosts have said, with the index of each, that is yet to be handled.
+    events: VecDeque<(usize, Event)>,
+    server: Server<'a>,
+    console: Console,
+    phase: Phase,
+    verdict: Option<Verdict>,
+    timeout: Option<Instant>,
+    roll_call: Option<Instant>,
+    /// Rank 0 is on another host, and ready for more input.
+    wants_input: bool,
+    /// Someone wants the launcher gone, so it does not wait for a reader of its output.
+    hurried: bool,
+}
+
+/// Runs a job to its end, and returns its status.
+pub(crate) fn run(plan: &Plan, layout: &Layout, signals: &Signals) -> io::Result<u8> {
+    let now = Instant::now();
+    let mut head = Head {
+        plan,
+        layout,
+        hosts: Vec::new(),
+        events: VecDeque::new(),
+        server: Server::new(layout),
+        console: Console::new(plan.tag_output),
+        phase: Phase::Running,
+        verdict: None,
+        timeout: plan.timeout.and_then(|limit| now.checked_add(limit)),
+        roll_call: Some(now + SLOW_HOST),
+        wants_input: layout.sites[0].login.is_some(),
+        hurried: false,
+    };
+    head.start()?;
+    while head.settle() {
+        head.wait(signals)?;
+    }
+    head.finish(signals)
+}
+
+impl Head<'_> {
+    fn start(&mut self) -> io::Result<()> {
+        let Self { plan, layout, .. } = *self;
+        let nodes = env::var("SLURM_JOB_NUM_NODES").ok().and_then(|nodes| nodes.parse::<u32>().ok());
+        if let Some(nodes @ 2..) = nodes.filter(|_| plan.hosts.is_empty() && layout.size() > 1) {
+            self.console.say(&format!(
+                "all ranks run on this host; to use Slurm's {nodes} nodes, run `srun --mpi=pmi2`"
+            ));
+        }
+        let mut shares: Vec<_> = layout.sites.iter().map(|_| Vec::new()).collect();
+        for (rank, (&site, &program)) in (0..).zip(layout.site_of.iter().zip(&layout.program_of)) {
+            shares[site as usize].push((rank, program));
+        }
+        let mut refusal = None;
+        for (index, (site, ranks)) in layout.sites.iter().zip(shares).enumerate() {
+            let mut share = Assignment {
+                size: layout.size(),
+                ranks,
+                programs: plan.programs.clone(),
+                binding: plan.binding,
+                environment: plan.environment.clone(),
+                directory: Default::default(),
+            };
+            self.hosts.push(match site.login.as_deref().map(remote::connect) {
+                None => {
+                    let mut events = Vec::new();
+                    let node = Node::start(&share, Input::Inherited, &mut events);
+                    self.events.extend(events.into_iter().map(|event| (index, event)));
+                    Host::Local(node)
+                }
+                Some(Ok(mut link)) => {
+                    share.environment.splice(..0, remote::environment());
+                    share.directory = env::current_dir()?.into();
+                    link.send(&Order::Start(share));
+                    Host::Remote(link)
+                }
+                Some(Err(message)) => {
+                    refusal = refusal.or(Some(message));
+                    Host::Done
+                }
+            });
+        }
+        refusal.into_iter().for_each(|message| self.fail(Verdict::new(1, message)));
+        Ok(())
+    }
+
+    /// Sleeps until there is news, and gathers it.
+    fn wait(&mut self, signals: &Signals) -> io::Result<()> {
+        let input = stdio::stdin();
+        let mut poller = Poller::new(signals);
+        for (index, host) in self.hosts.iter().enumerate() {
+            match host {
+                Host::Local(node) if !node.is_over() => node.watch(&mut poller, self.console.has_room()),
+                // Once the ranks are killed, what is left of their output has a bound.
+                Host::Remote(link) => {
+                    let receive = self.console.has_room() || matches!(self.phase, Phase::Killed { .. });
+                    link.watch(&mut poller, Source::Link(index), receive);
+                }
+                _ => {}
+            }
+        }
+        if self.wants_input {
+            // Reading the terminal from the background would stop the job. Look again later.
+            match termios::tcgetpgrp(input) {
+                Ok(foreground) if foreground != process::getpgrp() => {
+                    poller.wake_at(Some(Instant::now() + GRACE))
+                }
+                _ => poller.readable(&input, Source::Input),
+            }
+        }
+        self.console.watch(&mut poller);
+        poller.wake_at(match self.phase {
+            Phase::Running => self.timeout.into_iter().chain(self.roll_call).min(),
+            Phase::Asked { until } | Phase::Killed { until } => Some(until),
+        });
+
+        for source in poller.wait()? {
+            match source {
+                Source::Signals => signals.take().into_iter().for_each(|notice| self.notice(notice)),
+                Source::Link(index) => self.exchange(index),
+                Source::Input => match read_now(input) {
+                    Some(bytes) if bytes.is_empty() => {}
+                    bytes => {
+                        self.wants_input = false;
+                        self.order(0, Order::Input(bytes.unwrap_or_default()));
+                    }
+                },
+                Source::Console => {}
+                source => self.with_local(|node, events| node.ready(source, events)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Acts on all news and deadlines, and tells whether there is more to wait for.
+    fn settle(&mut self) -> bool {
+        self.handle_events();
+        let now = Instant::now();
+        match self.phase {
+            Phase::Running if self.timeout.is_some_and(|timeout| timeout <= now) => {
+                let seconds = self.plan.timeout.unwrap_or_default().as_secs_f64();
+                self.fail(Verdict::new(TIMED_OUT, format!("the job reached its time limit of {seconds} s")));
+            }
+            Phase::Running if self.roll_call.take_if(|at| *at <= now).is_some() => self.name_silent_hosts(),
+            Phase::Asked { until } if until <= now => self.kill(),
+            Phase::Killed { until } if until <= now => return false,
+            _ => {}
+        }
+        self.console.release_all(false);
+        self.flush();
+        self.hosts.iter().any(|host| match host {
+            Host::Local(node) => !node.is_over(),
+            Host::Remote(_) => true,
+            Host::Done => false,
+        })
+    }
+
+    fn finish(mut self, signals: &Signals) -> io::Result<u8> {
+        family::kill_descendants();
+        self.with_local(Node::drain);
+        self.handle_events();
+        self.hosts.clear();
+        self.console.release_all(true);
+        if let Some(verdict) = self.verdict.as_ref().filter(|verdict| !verdict.message.is_empty()) {
+            self.console.say(&verdict.message);
+        }
+        let limit = Instant::now() + GRACE;
+        self.flush();
+        while !(self.console.is_empty() || self.hurried && limit <= Instant::now()) {
+            let mut poller = Poller::new(signals);
+            self.console.watch(&mut poller);
+            poller.wake_at(self.hurried.then_some(limit));
+            poller.wait()?;
+            signals.take().into_iter().for_each(|notice| self.notice(notice));
+            self.flush();
+        }
+        Ok(self.verdict.map_or(0, |verdict| verdict.status))
+    }
+
+    fn flush(&mut self) {
+        while let Err(error) = self.console.flush() {
+            self.fail(match error {
+                // As `yes | head` does, end quietly.
+                Errno::PIPE => Verdict::new(Exit::Signal(libc::SIGPIPE).status(), String::new()),
+                _ => Verdict::new(1, format!("cannot write the job's output: {error}")),
+            });
+        }
+    }
+
+    fn notice(&mut self, notice: Notice) {
+        match notice {
+            Notice::Exited(pid, exit) => self.with_local(|node, events| node.reaped(pid, exit, events)),
+            Notice::Forward(signal) => self.order_all(|_| Order::Signal(signal)),
+            Notice::Stop { signal, from_terminal } => {
+                self.hurried = true;
+                let message = format!("the job was ended by {}", signals::describe(signal));
+                self.verdict.get_or_insert(Verdict::new(Exit::Signal(signal).status(), message));
+                self.ask_to_end(|local| (!(local && from_terminal)).then_some(signal));
+            }
+            Notice::Orphaned => {
+                self.hurried = true;
+                self.verdict.get_or_insert(Verdict::new(1, String::new()));
+                self.kill();
+            }
+        }
+    }
+
+    fn exchange(&mut self, index: usize) {
+        let Host::Remote(link) = &mut self.hosts[index] else { return };
+        let mut events = Vec::new();
+        let mut result = link.exchange(&mut events);
+        let greeted = link.decoder.greeted;
+        let own = |rank: u32| self.layout.site_of.get(rank as usize) == Some(&(index as u32));
+        if !events.iter().filter_map(Event::rank).all(own) {
+            (events, result) = (Vec::new(), Err(Broken::Malformed));
+        }
+        self.events.extend(events.into_iter().map(|event| (index, event)));
+        self.handle_events();
+        if let (Err(broken), Host::Remote(_)) = (result, &self.hosts[index]) {
+            self.hosts[index] = Host::Done;
+            let login = self.layout.sites[index].login.as_deref().unwrap_or_default();
+            self.fail(Verdict::new(1, remote::explain(login, &broken, greeted)));
+        }
+    }
+
+    fn name_silent_hosts(&mut self) {
+        for (host, site) in self.hosts.iter().zip(&self.layout.sites) {
+            if let (Host::Remote(link), Some(login)) = (host, &site.login)
+                && !link.decoder.greeted
+            {
+                self.console.say(&format!("still waiting for {login} to answer; {}", remote::advice(login)));
+            }
+        }
+    }
+
+    fn handle_events(&mut self) {
+        while let Some((host, event)) = self.events.pop_front() {
+            match event {
+                Event::Placed { cores, cpus } => {
+                    self.server.cores[host] = cores;
+                    for (rank, cpus) in cpus.into_iter().filter(|_| self.plan.report_bindings) {
+                        self.console.say(&format!(
+                            "rank {rank} ({}) runs on CPUs {cpus}",
+                            self.layout.sites[host].name
+                        ));
+                    }
+                }
+                Event::Output { rank, stream, bytes } => self.console.print(rank, stream, &bytes),
+                Event::Pmi { rank, bytes } => {
+                    self.server.receive(rank, &bytes).into_iter().for_each(|effect| self.apply(rank, effect));
+                }
+                Event::InputTaken => self.wants_input = true,
+                Event::Trouble { rank, status, what } => {
+                    self.fail(Verdict::new(status, format!("{} {what}", self.layout.name(rank))));
+                }
+                Event::Exited { rank, exit, prompted } => self.exited(rank, exit, prompted),
+                Event::Done => self.hosts[host] = Host::Done,
+            }
+        }
+        if let Some(rank) = self.server.deserter().filter(|_| self.phase == Phase::Running) {
+            let waiting = (0..).zip(&self.server.members).filter(|(_, member)| member.in_fence);
+            let (who, waiting) = (self.layout.name(rank), ranges(waiting.map(|(rank, _)| rank)));
+            let message = format!("{who} has exited, but others wait for it in MPI_Init (ranks {waiting})");
+            self.fail(Verdict::new(1, format!("{message}; every rank must call MPI_Init, or none")));
+        }
+    }
+
+    fn apply(&mut self, rank: u32, effect: Effect) {
+        match effect {
+            Effect::Reply(rank, line) => {
+                self.order(self.layout.site_of[rank as usize] as usize, Order::Reply { rank, line });
+            }
+            Effect::Abort(status) => self.fail(Verdict::of_abort(&self.layout.name(rank), status)),
+            Effect::Refuse(what) => {
+                self.fail(Verdict::new(
+                    1,
+                    format!("{} sent {what}; only MPI may use PMI_FD", self.layout.name(rank)),
+                ));
+            }
+        }
+    }
+
+    fn exited(&mut self, rank: u32, exit: Exit, prompted: bool) {
+        let member = &mut self.server.members[rank as usize];
+        member.exited = true;
+        let stage = member.stage;
+        let Some(verdict) = Verdict::of_exit(&self.layout.name(rank), exit, stage).filter(|_| !prompted)
+        else {
+            return;
+        };
+        self.verdict.take_if(|earlier| earlier.provisional);
+        if stage == Stage::Finalized && matches!(exit, Exit::Code(_)) {
+            // Nobody needs this rank any more, and the others may still be writing their results.
+            self.verdict.get_or_insert(verdict);
+        } else {
+            self.fail(verdict);
+        }
+    }
+
+    /// Ends the job. Only the first reason counts.
+    fn fail(&mut self, verdict: Verdict) {
+        self.verdict.get_or_insert(verdict);
+        self.ask_to_end(|_| Some(libc::SIGTERM));
+    }
+
+    /// Sends each host's ranks a signal, which may depend on whether the host is this one.
+    fn ask_to_end(&mut self, signal: impl Fn(bool) -> Option<i32>) {
+        if self.phase == Phase::Running {
+            self.phase = Phase::Asked { until: Instant::now() + GRACE };
+            self.order_all(|local| Order::End(signal(local)));
+        }
+    }
+
+    fn kill(&mut self) {
+        self.phase = Phase::Killed { until: Instant::now() + LAST_WORDS };
+        self.order_all(|_| Order::End(Some(libc::SIGKILL)));
+        // A host that never answered has nothing to confirm. Its agent, if any, ends with its link.
+        for host in &mut self.hosts {
+            if matches!(host, Host::Remote(link) if !link.decoder.greeted) {
+                *host = Host::Done;
+            }
+        }
+    }
+
+    fn order_all(&mut self, order: impl Fn(bool) -> Order) {
+        (0..self.hosts.len())
+            .for_each(|index| self.order(index, order(self.layout.sites[index].login.is_none())));
+    }
+
+    fn order(&mut self, index: usize, order: Order) {
+        match self.hosts.get_mut(index) {
+            Some(Host::Local(_)) => self.with_local(|node, events| node.obey(order, events)),
+            Some(Host::Remote(link)) => link.send(&order),
+            Some(Host::Done) | None => {}
+        }
+    }
+
+    fn with_local(&mut self, action: impl FnOnce(&mut Node, &mut Vec<Event>)) {
+        let local = self.hosts.iter_mut().enumerate().find(|(_, host)| matches!(host, Host::Local(_)));
+        if let Some((index, Host::Local(node))) = local {
+            let mut events = Vec::new();
+            action(node, &mut events);
+            self.events.extend(events.into_iter().map(|event| (index, event)));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! This process's children, and the orphans that it has adopted.
+
+use std::fs;
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
+
+use crate::protocol::Exit;
+
+fn exit_of(status: WaitStatus) -> Exit {
+    status.terminating_signal().map_or(Exit::Code(status.exit_status().unwrap_or(1) as u8), Exit::Signal)
+}
+
+/// Reaps one child, or any, if it has ended.
+pub(crate) fn reap(child: Option<Pid>) -> Option<(Pid, Exit)> {
+    let options = WaitOptions::NOHANG;
+    let reaped = if child.is_some() { process::waitpid(child, options) } else { process::wait(options) };
+    reaped.ok()?.map(|(pid, status)| (pid, exit_of(status)))
+}
+
+/// Waits for a child to end.
+pub(crate) fn wait_for(child: Pid) -> Result<Exit, Errno> {
+    let reaped = retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty()))?;
+    reaped.map(|(_, status)| exit_of(status)).ok_or(Errno::CHILD)
+}
+
+/// Kills and reaps all children. In a subreaper their children then become ours, and go the same way.
+pub(crate) fn kill_descendants() {
+    loop {
+        match process::wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => continue,
+            Ok(None) => {}
+            Err(_) => return,
+        }
+        let me = process::getpid();
+        let pids = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = pids.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+        let doomed =
+            |&pid: &Pid| Stat::of(pid).is_some_and(|stat| stat.parent == me && !stat.is_ssh_master(pid));
+        let killed: Vec<Pid> =
+            pids.filter(doomed).filter(|&pid| process::kill_process(pid, Signal::KILL).is_ok()).collect();
+        if killed.is_empty() {
+            return;
+        }
+        killed.into_iter().for_each(|pid| _ = wait_for(pid));
+    }
+}
+
+/// Whether a process has begun to exit or to dump core, though it cannot be reaped yet.
+pub(crate) fn is_dying(pid: Pid) -> bool {
+    const PF_EXITING: u32 = 0x4;
+    const PF_SIGNALED: u32 = 0x400;
+    Stat::of(pid).is_some_and(|stat| stat.flags & (PF_EXITING | PF_SIGNALED) != 0)
+}
+
+/// Fields of `/proc/PID/stat`.
+struct Stat {
+    name: String,
+    parent: Pid,
+    session: i32,
+    flags: u32,
+}
+
+impl Stat {
+    fn of(pid: Pid) -> Option<Self> {
+        let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+        let field = |index| rest.split_whitespace().nth(index);
+        Some(Self {
+            name: name.to_owned(),
+            parent: Pid::from_raw(field(1)?.parse().ok()?)?,
+            session: field(3)?.parse().ok()?,
+            flags: field(6)?.parse().ok()?,
+        })
+    }
+
+    /// With `ControlPersist`, ssh leaves a daemon that the user's other sessions may be sharing.
+    fn is_ssh_master(&self, pid: Pid) -> bool {
+        self.name == "ssh" && self.session == pid.as_raw_pid()
+    }
+}

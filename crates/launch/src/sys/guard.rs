@@ -1,0 +1,106 @@
+//! Runs a head or an agent in a child process, so that whichever of the two is killed, the other cleans up.
+//!
+//! The fork also keeps the launcher's signal mask, limits and children out of a program that calls it.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rustix::io::{FdFlags, fcntl_getfd};
+use rustix::process::{self, Pid};
+use rustix::stdio;
+
+use super::family;
+use super::poll::Poller;
+use super::signals::{self, Notice, ORPHANED, Signals};
+use crate::protocol::Exit;
+
+/// For a process that has nothing else to do: passes its signals on, and outlives the child to clean up.
+pub(crate) fn as_command(work: impl FnOnce(&Signals) -> io::Result<u8>) -> io::Result<u8> {
+    // The child shares this descriptor, but each process reads its own signals from it.
+    let signals = Signals::catch()?;
+    process::set_child_subreaper(Some(process::getpid()))?;
+    let child = fork(|parent| adopt_and(parent, || work(&signals)))?;
+    loop {
+        Poller::new(&signals).wait()?;
+        for notice in signals.take() {
+            match notice {
+                Notice::Exited(pid, exit) if pid == child => {
+                    if let Exit::Signal(signal) = exit {
+                        family::kill_descendants();
+                        complain(&format!("the launcher was killed by {}", signals::describe(signal)));
+                    }
+                    return Ok(exit.status());
+                }
+                Notice::Stop { signal, from_terminal: false } | Notice::Forward(signal) => {
+                    signals::send(child, signal)
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// For a program with other work: only waits. The child gets `streams` as its standard three.
+pub(crate) fn as_call(
+    streams: Option<&[File; 3]>,
+    work: impl FnOnce(&Signals) -> io::Result<u8>,
+) -> io::Result<u8> {
+    let child = fork(|parent| {
+        if let Some([input, output, errors]) = streams {
+            stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(errors))?;
+        }
+        close_as_exec_would();
+        let signals = Signals::catch()?;
+        adopt_and(parent, || work(&signals))
+    })?;
+    Ok(family::wait_for(child)?.status())
+}
+
+/// Runs `body` in a child, with the parent's id. The child never returns.
+fn fork(body: impl FnOnce(Pid) -> io::Result<u8>) -> io::Result<Pid> {
+    let parent = process::getpid();
+    // SAFETY: the parent may have other threads, whose locks stay taken in the child. The child
+    // needs two: the allocator's, which the C library resets, and a shared one on the environment,
+    // which only the unsafe `set_var` excludes. It does not use the standard streams' locks.
+    let child = match unsafe { libc::fork() } {
+        -1 => return Err(io::Error::last_os_error()),
+        pid => Pid::from_raw(pid),
+    };
+    if let Some(child) = child {
+        return Ok(child);
+    }
+    let status = catch_unwind(AssertUnwindSafe(|| body(parent))).unwrap_or(Ok(1)).unwrap_or_else(|error| {
+        complain(&format!("the launcher failed: {error}"));
+        1
+    });
+    family::kill_descendants();
+    // SAFETY: always safe. The parent's exit handlers are not ours to run.
+    unsafe { libc::_exit(status.into()) }
+}
+
+/// Becomes the reaper of all that `work` starts, and asks to hear of the parent's death.
+fn adopt_and(parent: Pid, work: impl FnOnce() -> io::Result<u8>) -> io::Result<u8> {
+    process::set_child_subreaper(Some(process::getpid()))?;
+    process::set_parent_process_death_signal(Some(ORPHANED))?;
+    if process::getppid() == Some(parent) { work() } else { Ok(1) }
+}
+
+/// Lets go of the caller's private descriptors, so that its other threads see their pipes end.
+fn close_as_exec_would() {
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in open {
+        // SAFETY: the owners of these descriptors are frames and threads that never run again in this process.
+        unsafe {
+            if fcntl_getfd(BorrowedFd::borrow_raw(fd)).is_ok_and(|flags| flags.contains(FdFlags::CLOEXEC)) {
+                rustix::io::close(fd);
+            }
+        }
+    }
+}
+
+fn complain(message: &str) {
+    let _ = rustix::io::write(stdio::stderr(), format!("weft: {message}\n").as_bytes());
+}

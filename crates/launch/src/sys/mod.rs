@@ -1,0 +1,6 @@
+//! Processes, signals and descriptors. Nearly all of the crate's `unsafe` is here.
+
+pub(crate) mod family;
+pub(crate) mod guard;
+pub(crate) mod poll;
+pub(crate) mod signals;
