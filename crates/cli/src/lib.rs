@@ -2,13 +2,14 @@
 
 mod cc;
 mod run;
+mod status;
 
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::cc::Language;
 
@@ -29,6 +30,12 @@ enum Command {
     /// Compile and link C++ with Weft (also mpicxx, mpic++, oshc++)
     #[command(name = "c++")]
     Cxx(Verbatim),
+    /// Show what each rank of a running job waits for
+    Status(status::Status),
+    /// Print the script that completes this command in a shell
+    #[command(after_help = "For bash, put this in ~/.bashrc:  source <(weft completions bash)\n\
+                            For zsh, put this in ~/.zshrc:    source <(weft completions zsh)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Arguments that follow another program's conventions.
@@ -57,6 +64,12 @@ pub fn main(args: Vec<OsString>) -> u8 {
         Command::Run(Verbatim { args }) => run::run(args),
         Command::Cc(Verbatim { args }) => cc::run(Language::C, args),
         Command::Cxx(Verbatim { args }) => cc::run(Language::Cxx, args),
+        Command::Status(status) => status.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "weft", &mut script);
+            print(String::from_utf8_lossy(&script).trim_end())
+        }
     }
 }
 

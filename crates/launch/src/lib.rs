@@ -19,6 +19,7 @@
 
 mod agent;
 mod error;
+mod hang;
 mod head;
 mod link;
 mod node;
@@ -33,6 +34,7 @@ use std::process::{ExitStatus, Output};
 
 pub use agent::{AGENT_FLAG, run_agent};
 pub use error::{Error, Result};
+pub use hang::status::RunningJob;
 pub use plan::args::{Invocation, USAGE, parse_args};
 pub use plan::hosts::{Host, parse_host_list, parse_hostfile};
 pub use plan::{Binding, Level, Plan, Program};

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 
 use crate::origin::Origin;
 use crate::pmi1::lock;
+use crate::report::Report;
 use crate::{Error, Result, cpus, pmi1, pmix, stdio};
 
 /// The longest value that can be published, in bytes.
@@ -153,6 +154,34 @@ impl Job {
             Launcher::Pmi1(client) => client.request("finalize", "", "finalize_ack").map(drop),
             Launcher::Pmix(client) => client.finalize(),
         }
+    }
+}
+
+/// The conversation that [`crate::report`] describes. Under any launcher but Weft's it is silent.
+impl Job {
+    fn watcher(&self) -> Option<&pmi1::Client> {
+        match &self.launcher {
+            Launcher::Pmi1(client) if client.extended => Some(client),
+            _ => None,
+        }
+    }
+
+    /// The number of the sweep that is under way, if the launcher looks for deadlocks.
+    pub fn sweep(&self) -> Result<Option<u64>> {
+        self.watcher()
+            .map(|client| Ok(client.request("weft_sweep", "", "weft_sweep")?.field("number")?))
+            .transpose()
+    }
+
+    /// Answers a sweep.
+    pub fn report(&self, report: &Report) -> Result<()> {
+        self.watcher()
+            .map_or(Ok(()), |client| client.tell("weft_report", &format!("report={}", report.encode())))
+    }
+
+    /// Withdraws the last report: the wait is over.
+    pub fn resume(&self) -> Result<()> {
+        self.watcher().map_or(Ok(()), |client| client.tell("weft_resume", ""))
     }
 }
 

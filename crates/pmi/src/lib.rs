@@ -15,6 +15,7 @@ mod origin;
 mod pmi1;
 mod pmix;
 mod ranges;
+pub mod report;
 mod stdio;
 pub mod wire;
 

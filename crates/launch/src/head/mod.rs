@@ -6,6 +6,7 @@ mod server;
 mod verdict;
 
 use std::collections::VecDeque;
+use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 use std::{env, io};
 
@@ -17,6 +18,7 @@ use self::console::Console;
 use self::server::{Effect, Server, Stage};
 use self::verdict::Verdict;
 use crate::Plan;
+use crate::hang::{Finding, SUSPICIOUS, status};
 use crate::link::{Broken, Link};
 use crate::node::{Input, Node};
 use crate::plan::Layout;
@@ -55,6 +57,7 @@ struct Head<'a> {
     events: VecDeque<(usize, Event)>,
     server: Server<'a>,
     console: Console,
+    status: Option<UnixListener>,
     phase: Phase,
     verdict: Option<Verdict>,
     timeout: Option<Instant>,
@@ -75,6 +78,7 @@ pub(crate) fn run(plan: &Plan, layout: &Layout, signals: &Signals) -> io::Result
         events: VecDeque::new(),
         server: Server::new(layout),
         console: Console::new(plan.tag_output),
+        status: None,
         phase: Phase::Running,
         verdict: None,
         timeout: plan.timeout.and_then(|limit| now.checked_add(limit)),
@@ -83,6 +87,7 @@ pub(crate) fn run(plan: &Plan, layout: &Layout, signals: &Signals) -> io::Result
         hurried: false,
     };
     head.start()?;
+    head.status = status::listen();
     while head.settle() {
         head.wait(signals)?;
     }
@@ -159,6 +164,7 @@ impl Head<'_> {
                 _ => poller.readable(&input, Source::Input),
             }
         }
+        self.status.iter().for_each(|listener| poller.readable(listener, Source::Status));
         self.console.watch(&mut poller);
         poller.wake_at(match self.phase {
             Phase::Running => self.timeout.into_iter().chain(self.roll_call).min(),
@@ -176,6 +182,7 @@ impl Head<'_> {
                         self.order(0, Order::Input(bytes.unwrap_or_default()));
                     }
                 },
+                Source::Status => self.answer_status(),
                 Source::Console => {}
                 source => self.with_local(|node, events| node.ready(source, events)),
             }
@@ -190,7 +197,9 @@ impl Head<'_> {
         match self.phase {
             Phase::Running if self.timeout.is_some_and(|timeout| timeout <= now) => {
                 let seconds = self.plan.timeout.unwrap_or_default().as_secs_f64();
-                self.fail(Verdict::new(TIMED_OUT, format!("the job reached its time limit of {seconds} s")));
+                let message =
+                    format!("the job reached its time limit of {seconds} s\n{}", self.server.table());
+                self.fail(Verdict::new(TIMED_OUT, message));
             }
             Phase::Running if self.roll_call.take_if(|at| *at <= now).is_some() => self.name_silent_hosts(),
             Phase::Asked { until } if until <= now => self.kill(),
@@ -274,6 +283,21 @@ impl Head<'_> {
         }
     }
 
+    fn answer_status(&mut self) {
+        let text = || {
+            let programs: Vec<_> =
+                self.plan.programs.iter().map(|program| program.path.to_string_lossy()).collect();
+            let hosts: Vec<_> = self.layout.sites.iter().take(8).map(|site| site.name.as_str()).collect();
+            let more = if hosts.len() < self.layout.sites.len() { ",..." } else { "" };
+            format!("{} on {}{more}\n{}", programs.join(" : "), hosts.join(","), self.server.table())
+        };
+        // A caller that cannot be accepted, for want of descriptors, would keep the loop spinning.
+        let refused = |error: io::Error| error.kind() != io::ErrorKind::WouldBlock;
+        if self.status.as_ref().is_some_and(|listener| status::answer(listener, text).is_err_and(refused)) {
+            self.status = None;
+        }
+    }
+
     fn name_silent_hosts(&mut self) {
         for (host, site) in self.hosts.iter().zip(&self.layout.sites) {
             if let (Host::Remote(link), Some(login)) = (host, &site.login)
@@ -322,6 +346,15 @@ impl Head<'_> {
                 self.order(self.layout.site_of[rank as usize] as usize, Order::Reply { rank, line });
             }
             Effect::Abort(status) => self.fail(Verdict::of_abort(&self.layout.name(rank), status)),
+            Effect::Found(Finding::Deadlock) => {
+                let message = "deadlock: every rank is waiting, and no message is on its way";
+                self.fail(Verdict::new(1, format!("{message}\n{}", self.server.table())));
+            }
+            Effect::Found(Finding::Standstill) => self.console.say(&format!(
+                "every rank has waited for {} s; the job goes on, since a thread or a transfer may yet end that\n{}",
+                SUSPICIOUS.as_secs(),
+                self.server.table()
+            )),
             Effect::Refuse(what) => {
                 self.fail(Verdict::new(
                     1,

@@ -4,10 +4,13 @@
 //! served too, so the launcher also starts programs that were linked with MPICH.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
+use weft_pmi::report::Report;
 use weft_pmi::wire::{EXTENSION_VERSION, Line, Lines, Malformed};
 use weft_pmi::{exit_status, mapping};
 
+use crate::hang::{self, Finding, State, Sweeper};
 use crate::plan::Layout;
 
 const SPACE: &str = "weft";
@@ -35,6 +38,7 @@ pub(crate) struct Member {
 pub(crate) enum Effect {
     Reply(u32, String),
     Abort(u8),
+    Found(Finding),
     /// The rank broke the protocol, as this says.
     Refuse(String),
 }
@@ -46,6 +50,7 @@ pub(crate) struct Server<'a> {
     pub(crate) cores: Vec<usize>,
     values: HashMap<String, String>,
     in_fence: u32,
+    sweeper: Sweeper,
 }
 
 impl<'a> Server<'a> {
@@ -56,6 +61,7 @@ impl<'a> Server<'a> {
             cores: vec![1; layout.sites.len()],
             values: HashMap::from([(mapping::KEY.to_owned(), layout.mapping.clone())]),
             in_fence: 0,
+            sweeper: Sweeper::new(layout.size()),
         }
     }
 
@@ -123,14 +129,86 @@ impl<'a> Server<'a> {
                 member.stage = Stage::Aborted;
                 effects.push(Effect::Abort(exit_status(line.field("exitcode")?)));
             }
+            "weft_sweep" => {
+                reply(rank, &format!("weft_sweep number={}", self.sweeper.ask(rank, Instant::now())))
+            }
+            "weft_report" => {
+                let report = line.get("report").and_then(Report::decode).ok_or_else(|| line.bad("report"))?;
+                effects.extend(self.sweeper.report(rank, report, Instant::now()).map(Effect::Found));
+            }
+            "weft_resume" => self.sweeper.resume(rank),
             _ => return Err(line.bad("cmd")),
         }
         Ok(())
+    }
+
+    /// The table of what each rank is doing.
+    pub(crate) fn table(&self) -> String {
+        let now = Instant::now();
+        let state = |(member, rank): (&Member, u32)| match member.stage {
+            _ if member.exited => State::Other("(exited)"),
+            _ if member.in_fence => State::Other("(in MPI_Init or MPI_Finalize)"),
+            Stage::Started => State::Other("(has not called MPI_Init)"),
+            Stage::Joined => self.sweeper.state(rank, now),
+            Stage::Finalized | Stage::Aborted => State::Other("(finalized)"),
+        };
+        hang::table(&self.members.iter().zip(0..).map(state).collect::<Vec<_>>())
     }
 
     /// A rank that has exited, although others wait for it in a fence.
     pub(crate) fn deserter(&self) -> Option<u32> {
         let absent = |member: &Member| member.exited && !member.in_fence;
         (self.in_fence > 0).then(|| self.members.iter().position(absent))?.map(|rank| rank as u32)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{Plan, Program};
+
+    fn layout() -> Layout {
+        Plan::new(Program::new("program").ranks(2)).lay_out().unwrap()
+    }
+
+    #[test]
+    fn a_value_crosses_a_fence_in_plain_pmi() {
+        let layout = layout();
+        let mut server = Server::new(&layout);
+        let reply = |rank, text: &str| Effect::Reply(rank, format!("cmd={text}\n"));
+        assert_eq!(
+            server.receive(0, b"cmd=put kvsname=weft key=k value=v\ncmd=barrier_"),
+            [reply(0, "put_result rc=0")]
+        );
+        assert_eq!(server.receive(0, b"in\n"), []);
+        assert_eq!(
+            server.receive(1, b"cmd=barrier_in\n"),
+            [0, 1].map(|rank| reply(rank, "barrier_out rc=0"))
+        );
+        assert_eq!(server.receive(1, b"cmd=get kvsname=weft key=k\n"), [reply(1, "get_result rc=0 value=v")]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(7), ..Default::default() })]
+
+        #[test]
+        fn any_requests_get_whole_lines_or_a_refusal(requests in prop::collection::vec((
+            0..2u32,
+            "cmd=(init|put|get|barrier_in|abort|finalize|weft_(put|sweep|report|resume)|\\PC{0,9})\
+             ( (pmi_version|weft|key|value|exitcode|report)=(1|-?[0-9]{1,11}|(0[0-2]){4,30}|\\PC{0,9})){0,3}\n?",
+        ), 0..20)) {
+            let layout = layout();
+            let mut server = Server::new(&layout);
+            for (rank, request) in requests {
+                for effect in server.receive(rank, request.as_bytes()) {
+                    if let Effect::Reply(_, line) = effect {
+                        prop_assert_eq!(line.find('\n'), Some(line.len() - 1));
+                    }
+                }
+            }
+            prop_assert!(server.table().lines().count() >= 2);
+        }
     }
 }

@@ -27,6 +27,8 @@ pub(crate) enum Source {
     Input,
     /// The launcher's own output.
     Console,
+    /// The socket of `weft status`.
+    Status,
 }
 
 /// The descriptors and the deadline that one turn waits for.
