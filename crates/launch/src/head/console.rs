@@ -18,6 +18,9 @@ use crate::sys::poll::{Poller, Source, is_writable};
 
 /// How long the start of a line waits for its end.
 const PROMPT: Duration = Duration::from_millis(100);
+/// The same, if it came at the end of a full stdio buffer, and so is very likely no prompt.
+const CUT_OFF: Duration = Duration::from_secs(30);
+const STDIO_BUFFER: usize = 4096;
 /// How long others wait for a silent rank that has the floor.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The writer number of the launcher itself.
@@ -30,6 +33,7 @@ type Writer = (u32, usize);
 struct Held {
     bytes: Vec<u8>,
     since: Instant,
+    cut_off: bool,
 }
 
 /// The writer whose line is unfinished on a stream, and when it last wrote.
@@ -94,6 +98,14 @@ impl Console {
     /// Queues all that has waited long enough, or with `force` all that is held.
     pub(crate) fn release_all(&mut self, force: bool) {
         let force = force || self.held.values().map(|held| held.bytes.len()).sum::<usize>() > 64 * BACKLOG;
+        if !force && !self.has_room() {
+            // Nothing is being read from the ranks, so they cannot be blamed for not ending their lines.
+            let clocks = self.floors.iter_mut().flatten().map(|floor| &mut floor.since);
+            clocks
+                .chain(self.held.values_mut().map(|held| &mut held.since))
+                .for_each(|since| *since = Instant::now());
+            return;
+        }
         let speakers = self.floors.into_iter().flatten().map(|floor| floor.writer);
         let mut writers: Vec<Writer> = self.held.keys().copied().collect();
         writers.sort_by_key(|writer| self.held[writer].since);
@@ -113,10 +125,11 @@ impl Console {
         let continuing = floor.is_some_and(|floor| floor.writer == writer);
         // Stop at the end of a line if there is one, so that the floor is free again.
         let last_newline = held.bytes.iter().rposition(|&byte| byte == b'\n').filter(|_| !force);
+        let cut_off = held.cut_off;
         let mut bytes = self.held.remove(&writer).map(|held| held.bytes).unwrap_or_default();
         let rest = bytes.split_off(last_newline.map_or(bytes.len(), |end| end + 1));
         if !rest.is_empty() {
-            self.held.insert(writer, Held { bytes: rest, since: now });
+            self.held.insert(writer, Held { bytes: rest, since: now, cut_off });
         }
         // A rank may finish on one stream the line that it began on the other, as it could with no launcher.
         if let Some(floor) = floor.filter(|floor| floor.writer.0 != rank) {
@@ -143,7 +156,7 @@ impl Console {
             // A progress bar may never end its line, so patience has a limit even while it moves.
             Some(floor) => (floor.since.max(held.since) + PATIENCE).min(held.since + 3 * PATIENCE),
             None if held.bytes.len() >= BACKLOG || held.bytes.contains(&b'\n') => held.since,
-            None => held.since + PROMPT,
+            None => held.since + if held.cut_off { CUT_OFF } else { PROMPT },
         }
     }
 
@@ -167,7 +180,9 @@ impl Console {
         if let Some((stream, _)) = self.queue.front() {
             poller.writable(&self.fds[*stream], Source::Console);
         }
-        poller.wake_at(self.held.iter().map(|(&writer, held)| self.due(writer, held)).min());
+        if self.has_room() {
+            poller.wake_at(self.held.iter().map(|(&writer, held)| self.due(writer, held)).min());
+        }
     }
 
     /// Writes as much as can be written without waiting. What cannot be written at all is dropped.

@@ -1,0 +1,6 @@
+//! The launcher with real processes. The ranks are shell scripts, so nothing here needs the MPI library.
+
+mod ending;
+mod placing;
+mod streams;
+mod support;
