@@ -80,11 +80,9 @@ impl Console {
     pub(crate) fn print(&mut self, rank: u32, stream: Stream, bytes: &[u8]) {
         let now = Instant::now();
         let writer = (rank, stream as usize);
-        self.held
-            .entry(writer)
-            .or_insert(Held { bytes: Vec::new(), since: now })
-            .bytes
-            .extend_from_slice(bytes);
+        let held = self.held.entry(writer).or_insert(Held { bytes: Vec::new(), since: now, cut_off: false });
+        held.bytes.extend_from_slice(bytes);
+        held.cut_off = bytes.len().is_multiple_of(STDIO_BUFFER);
         self.release(writer, now, false);
     }
 
