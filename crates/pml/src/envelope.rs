@@ -1,0 +1,81 @@
+//! What messages are matched on, and what a finished request reports.
+
+use bytemuck::{Pod, Zeroable};
+
+/// A space of messages. No message matches a receive of another context.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Context(pub u64);
+
+/// What a message says of itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Envelope {
+    /// Its communicator's context.
+    pub context: Context,
+    /// The sender's rank in that communicator; below 2^31.
+    pub source: u32,
+    /// Below 2^31.
+    pub tag: u32,
+    /// Travels with the message and takes no part in matching. Collectives describe their call in it.
+    pub stamp: u32,
+}
+
+/// What a receive asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Pattern {
+    /// Its communicator's context.
+    pub context: Context,
+    /// A rank in that communicator, or [`Self::ANY`].
+    pub source: u32,
+    /// A tag, or [`Self::ANY`].
+    pub tag: u32,
+}
+
+impl Pattern {
+    /// The wildcard.
+    pub const ANY: u32 = u32::MAX;
+    /// The combinations of wildcards: bit 0 stands for the source, and bit 1 for the tag.
+    pub(crate) const SHAPES: usize = 4;
+
+    /// The one pattern of `shape` that matches `envelope`.
+    pub(crate) fn of(envelope: &Envelope, shape: usize) -> Self {
+        Self {
+            context: envelope.context,
+            source: if shape & 1 == 0 { envelope.source } else { Self::ANY },
+            tag: if shape & 2 == 0 { envelope.tag } else { Self::ANY },
+        }
+    }
+
+    pub(crate) fn shape(&self) -> usize {
+        usize::from(self.source == Self::ANY) | usize::from(self.tag == Self::ANY) << 1
+    }
+
+    /// Whether a message with `envelope` satisfies it.
+    #[inline]
+    pub fn matches(&self, envelope: &Envelope) -> bool {
+        self.context == envelope.context
+            && (self.source == envelope.source || self.source == Self::ANY)
+            && (self.tag == envelope.tag || self.tag == Self::ANY)
+    }
+}
+
+/// The outcome of a request or a probe.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    /// The message's envelope.
+    pub envelope: Envelope,
+    /// The bytes that were stored.
+    pub len: usize,
+    /// The bytes that the sender had; more than `len` if the message was truncated.
+    pub sent: usize,
+    /// Whether the request was cancelled, and moved nothing.
+    pub cancelled: bool,
+}
+
+impl Status {
+    /// Whether the message was longer than the receive.
+    #[inline]
+    pub fn is_truncated(&self) -> bool {
+        self.sent > self.len
+    }
+}

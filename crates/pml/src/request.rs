@@ -1,0 +1,225 @@
+//! Requests: their table, and how a caller learns that one is complete.
+
+use std::ops::{Index, IndexMut};
+
+use bytemuck::{Pod, Zeroable};
+use weft_datatype::Buffer;
+use weft_transport::Peer;
+
+use crate::pull::Pull;
+use crate::send::Sending;
+use crate::{Envelope, Pattern, Pml, Status};
+
+/// Names a request until it is taken or detached. A stale name is never mistaken for a new request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct RequestId {
+    index: u32,
+    generation: u32,
+}
+
+impl RequestId {
+    /// Any send that completed at once. It takes no slot, and may be taken any number of times.
+    pub const DONE: Self = Self { index: u32::MAX, generation: 0 };
+    /// A generation has this many bits, which leaves a handle room for its kind.
+    pub const GENERATION_BITS: u32 = 24;
+
+    /// The name with these parts. It need not name a request.
+    #[inline]
+    pub fn from_parts(index: u32, generation: u32) -> Self {
+        Self { index, generation }
+    }
+
+    /// Its slot.
+    #[inline]
+    pub fn index(self) -> u32 {
+        self.index
+    }
+
+    /// Which use of the slot it is.
+    #[inline]
+    pub fn generation(self) -> u32 {
+        self.generation
+    }
+}
+
+pub enum State {
+    Free,
+    /// A receive with no message yet. Its pattern is in `status.envelope`.
+    Posted(Buffer),
+    /// A receive that has asked this peer for a stream.
+    Asking(Buffer, Peer),
+    /// A receive that `More` frames are filling.
+    Filling(Buffer),
+    Pulling(Box<Pull>),
+    Sending(Box<Sending>),
+    Complete,
+}
+
+pub struct Request {
+    pub state: State,
+    pub status: Status,
+    generation: u32,
+    /// Nobody will take it: completion frees it.
+    detached: bool,
+}
+
+impl Request {
+    pub fn pattern(&self) -> Pattern {
+        Pattern::of(&self.status.envelope, 0)
+    }
+}
+
+#[derive(Default)]
+pub struct Requests {
+    slots: Vec<Request>,
+    free: Vec<u32>,
+    /// The receives in [`State::Pulling`].
+    pub pulls: usize,
+}
+
+impl Requests {
+    #[inline(always)]
+    pub fn insert(&mut self, state: State, envelope: Envelope) -> RequestId {
+        let index = self.free.pop().unwrap_or_else(|| self.grow());
+        let request = &mut self[index];
+        // A free slot owns nothing, so there is nothing to drop.
+        std::mem::forget(std::mem::replace(&mut request.state, state));
+        request.status = Status { envelope, ..Status::default() };
+        RequestId { index, generation: request.generation }
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        self.slots.push(Request {
+            state: State::Free,
+            status: Status::default(),
+            generation: 0,
+            detached: false,
+        });
+        self.slots.len() as u32 - 1
+    }
+
+    #[inline]
+    pub fn id(&self, index: u32) -> RequestId {
+        RequestId { index, generation: self[index].generation }
+    }
+
+    #[inline]
+    pub fn find(&mut self, id: RequestId) -> Option<&mut Request> {
+        let request = self.slots.get_mut(id.index as usize)?;
+        (request.generation == id.generation && !matches!(request.state, State::Free)).then_some(request)
+    }
+
+    #[inline(always)]
+    pub fn complete(&mut self, index: u32) {
+        let request = &mut self[index];
+        request.state = State::Complete;
+        if request.detached {
+            request.detached = false;
+            self.release(index);
+        }
+    }
+
+    /// Frees a complete request.
+    #[inline(always)]
+    fn release(&mut self, index: u32) {
+        let request = &mut self[index];
+        std::mem::forget(std::mem::replace(&mut request.state, State::Free));
+        request.generation = (request.generation + 1) % (1 << RequestId::GENERATION_BITS);
+        self.free.push(index);
+    }
+
+    pub fn any_pulling(&self) -> bool {
+        self.pulls > 0
+    }
+}
+
+impl Index<u32> for Requests {
+    type Output = Request;
+
+    #[inline]
+    fn index(&self, index: u32) -> &Request {
+        &self.slots[index as usize]
+    }
+}
+
+impl IndexMut<u32> for Requests {
+    #[inline]
+    fn index_mut(&mut self, index: u32) -> &mut Request {
+        &mut self.slots[index as usize]
+    }
+}
+
+/// What an unfinished request waits for, to explain a hang.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pending {
+    /// A message, of up to this many bytes.
+    Receive(Pattern, usize),
+    /// A receive at this peer, for this many bytes.
+    Send(Peer, Envelope, usize),
+    /// The rest of a message that it has matched.
+    Transfer(Envelope, usize),
+}
+
+impl Pml {
+    /// Whether `id` names a request, and if so whether that is complete.
+    #[inline(always)]
+    pub fn is_complete(&self, id: RequestId) -> Option<bool> {
+        match self.requests.slots.get(id.index as usize) {
+            Some(request) if request.generation == id.generation => match request.state {
+                State::Complete => Some(true),
+                State::Free => None,
+                _ => Some(false),
+            },
+            _ => (id == RequestId::DONE).then_some(true),
+        }
+    }
+
+    /// The status of a request, if it is complete.
+    #[inline(always)]
+    pub fn status(&self, id: RequestId) -> Option<Status> {
+        let status = |request: &Request| request.status;
+        (self.is_complete(id)?)
+            .then(|| self.requests.slots.get(id.index as usize).map(status).unwrap_or_default())
+    }
+
+    /// Frees a request if it is complete, and returns its status.
+    #[inline(always)]
+    pub fn take(&mut self, id: RequestId) -> Option<Status> {
+        let status = self.status(id)?;
+        if id != RequestId::DONE {
+            self.requests.release(id.index);
+        }
+        Some(status)
+    }
+
+    /// Lets a request go on with nobody to take it.
+    pub fn detach(&mut self, id: RequestId) {
+        if self.take(id).is_none()
+            && let Some(request) = self.requests.find(id)
+        {
+            request.detached = true;
+        }
+    }
+
+    /// The present name of the request in slot `index`, or of its last one.
+    pub fn request_in(&self, index: u32) -> RequestId {
+        let generation = self.requests.slots.get(index as usize).map_or(0, |request| request.generation);
+        RequestId { index, generation }
+    }
+
+    /// Every unfinished request.
+    pub fn pending(&self) -> impl Iterator<Item = (RequestId, Pending)> {
+        (0..).zip(&self.requests.slots).filter_map(|(index, request)| {
+            let Status { envelope, len, .. } = request.status;
+            let pending = match &request.state {
+                State::Free | State::Complete => return None,
+                State::Posted(buffer) => Pending::Receive(request.pattern(), buffer.len()),
+                State::Sending(send) => Pending::Send(send.peer, envelope, send.buffer.len()),
+                State::Asking(..) | State::Filling(_) | State::Pulling(_) => Pending::Transfer(envelope, len),
+            };
+            Some((self.requests.id(index), pending))
+        })
+    }
+}
