@@ -1,11 +1,13 @@
 //! The rank's end of PMI-1.
 
-use std::io;
-use std::os::fd::BorrowedFd;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
+use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::retry_on_intr;
-use rustix::net::{RecvFlags, SendFlags, recv, send};
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, send, sendmsg};
 
 use crate::job::{Facts, MAX_VALUE, system_hostname};
 use crate::wire::{self, Line, Lines};
@@ -154,11 +156,24 @@ impl Client {
         let _turn = lock(&self.sending);
         let mut rest = line.as_bytes();
         while !rest.is_empty() {
-            let sent =
-                retry_on_intr(|| send(self.socket, rest, SendFlags::NOSIGNAL)).map_err(io::Error::from)?;
-            rest = &rest[sent..];
+            rest = &rest[retry_on_intr(|| self.send(rest)).map_err(io::Error::from)?..];
         }
         Ok(())
+    }
+
+    /// Slurm takes each read for one line, and would lose a lookup that came right behind a fence.
+    /// A read never runs past bytes that carry a descriptor (see unix(7)), so each line carries one.
+    fn send(&self, bytes: &[u8]) -> rustix::io::Result<usize> {
+        let plain = || send(self.socket, bytes, SendFlags::NOSIGNAL);
+        if self.extended {
+            return plain();
+        }
+        let Ok(boundary) = eventfd(0, EventfdFlags::CLOEXEC) else { return plain() };
+        let boundary = [boundary.as_fd()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&boundary));
+        sendmsg(self.socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL).or_else(|_| plain())
     }
 
     fn exchange(&self, lane: Lane, command: &str, fields: &str) -> Result<Line> {
