@@ -115,8 +115,9 @@ impl Drop for Segment {
     fn drop(&mut self) {
         let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         if fallocate(&self.file, hole, self.offset, self.mapping.len as u64).is_err() {
-            // The range still holds old bytes, so it must never be handed out as zeroed.
+            // The range still holds old bytes, so it must never be handed out as zeroed: leak it whole.
             std::mem::forget(self._lease.take());
+            self.mapping.len = 0;
         }
     }
 }

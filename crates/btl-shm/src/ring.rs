@@ -1,0 +1,222 @@
+//! A ring of records of varying length, with one writer and one reader.
+//!
+//! A record starts on a cache line with its *mark*, one word that holds its length and kind and a
+//! stamp of its position. The payload follows at once, so a small record is one line, and the reader
+//! waits on the line that brings the data. A record never wraps; a `Skip` fills the end of a lap.
+//!
+//! The word where the next mark will be must not look like that mark. An old mark has another stamp.
+//! Old payload could be anything, so if the last lap left any, the writer zeroes the word before it
+//! publishes the record in front of it.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::sync::Word;
+
+pub const LINE: usize = 64;
+pub const MARK: usize = size_of::<u64>();
+
+/// The memory of a ring. Offsets are multiples of [`LINE`] below the capacity.
+pub trait Space {
+    type Word: Word;
+
+    /// The bytes for records.
+    fn capacity(&self) -> usize;
+
+    /// The first word of a line. Written by the writer; its release publishes the payload.
+    ///
+    /// # Safety
+    /// `offset` is that of a line.
+    unsafe fn mark(&self, offset: usize) -> &Self::Word;
+
+    /// How many bytes the reader has finished with. Written by the reader; its release keeps the
+    /// reader's loads before the writer's next stores to the same lines.
+    fn consumed(&self) -> &Self::Word;
+
+    /// # Safety
+    /// The `len` bytes after the mark at `offset` are in the ring, and the reader has finished with them.
+    unsafe fn write(&self, offset: usize, len: usize, fill: impl FnOnce(&mut [u8]));
+
+    /// # Safety
+    /// The `len` bytes after the mark at `offset` are in the ring, published, and not yet consumed.
+    unsafe fn read<R>(&self, offset: usize, len: usize, take: impl FnOnce(&[u8]) -> R) -> R;
+}
+
+/// What a record holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Frame = 0,
+    Help = 1,
+    Skip = 2,
+}
+
+/// Odd, so that zeroed memory matches no position.
+#[inline(always)]
+fn stamp(position: u64) -> u32 {
+    (position / (LINE as u64 / 2)) as u32 | 1
+}
+
+#[inline(always)]
+fn footprint(len: usize) -> usize {
+    (MARK + len + LINE - 1) & !(LINE - 1)
+}
+
+/// The longest payload for which a ring of `capacity` is sure to have room again: an empty ring
+/// holds a `Skip`, the record, and what the reader has not yet reported.
+pub fn largest_payload(capacity: usize) -> usize {
+    (capacity / 4).next_multiple_of(LINE) - MARK
+}
+
+/// A position in bytes since the start, and its place in the present lap.
+#[derive(Default)]
+struct Cursor {
+    position: u64,
+    offset: usize,
+}
+
+impl Cursor {
+    #[inline(always)]
+    fn advance(&mut self, bytes: usize, capacity: usize) {
+        self.position += bytes as u64;
+        self.offset = if self.offset + bytes == capacity { 0 } else { self.offset + bytes };
+    }
+}
+
+pub struct Writer<S> {
+    pub space: S,
+    at: Cursor,
+    /// The position that records must end before, as far as is known. One line stays free for zeroing.
+    limit: u64,
+    /// Up to this position, the start of a line may hold something other than last lap's mark.
+    littered_until: u64,
+}
+
+impl<S: Space> Writer<S> {
+    pub fn new(space: S) -> Self {
+        Self { limit: space.capacity() as u64, space, at: Cursor::default(), littered_until: 0 }
+    }
+
+    /// Writes a record of at most [`largest_payload`] bytes. False if there is no room.
+    #[inline(always)]
+    pub fn push(&mut self, kind: Kind, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let size = footprint(len & 0xFFFF_FFFF);
+        let fits =
+            self.at.offset + size <= self.space.capacity() && self.at.position + (size as u64) < self.limit;
+        if !fits && !self.make_room(size) {
+            return false;
+        }
+        // SAFETY: the record lies in this lap and ends before the limit.
+        unsafe { self.space.write(self.at.offset, len & 0xFFFF_FFFF, fill) };
+        self.publish(kind, len, size);
+        true
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, kind: Kind, len: usize, size: usize) {
+        let (offset, capacity) = (self.at.offset, self.space.capacity());
+        let mark = u64::from(stamp(self.at.position)) | (kind as u64) << 32 | (len as u64) << 40;
+        self.at.advance(size, capacity);
+        // SAFETY: a cursor's offset is that of a line.
+        let (this, next) = unsafe { (self.space.mark(offset), self.space.mark(self.at.offset)) };
+        if self.at.position < self.littered_until {
+            next.store(0, Relaxed);
+        }
+        this.store(mark, Release);
+        if size > LINE {
+            self.littered_until = self.at.position + capacity as u64;
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self, size: usize) -> bool {
+        assert!(size <= footprint(largest_payload(self.space.capacity())), "a frame beyond the limit");
+        let rest = self.space.capacity() - self.at.offset;
+        let skipped = if size > rest { rest } else { 0 };
+        self.refresh();
+        let fits = self.at.position + ((skipped + size) as u64) < self.limit;
+        if fits && skipped > 0 {
+            self.publish(Kind::Skip, skipped - MARK, skipped);
+        }
+        fits
+    }
+
+    /// Learns how far the reader has come. Says whether that is news.
+    pub fn refresh(&mut self) -> bool {
+        let limit = self.space.consumed().load(Acquire) + self.space.capacity() as u64;
+        std::mem::replace(&mut self.limit, limit) != limit
+    }
+}
+
+/// A mark whose record does not fit its ring.
+#[derive(Debug)]
+pub struct Corrupt;
+
+pub struct Reader<S> {
+    pub space: S,
+    at: Cursor,
+    /// The position from which it is time to report progress.
+    report_at: u64,
+}
+
+impl<S: Space> Reader<S> {
+    pub fn new(space: S) -> Self {
+        Self { report_at: Self::batch(&space), space, at: Cursor::default() }
+    }
+
+    /// Credits return this many bytes at a time, so that their line seldom changes hands.
+    fn batch(space: &S) -> u64 {
+        space.capacity() as u64 / 16
+    }
+
+    /// The mark of the next record, if that has been published.
+    #[inline(always)]
+    fn next_mark(&self) -> Option<u64> {
+        // SAFETY: a cursor's offset is that of a line.
+        let mark = unsafe { self.space.mark(self.at.offset) }.load(Acquire);
+        (mark as u32 == stamp(self.at.position)).then_some(mark)
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.next_mark().is_none()
+    }
+
+    /// Lends the next record to `take`, if there is one.
+    #[inline(always)]
+    pub fn pop<R>(&mut self, take: impl FnOnce(Kind, &[u8]) -> R) -> Result<Option<R>, Corrupt> {
+        let Some(mark) = self.next_mark() else { return Ok(None) };
+        let (len, capacity) = ((mark >> 40) as usize, self.space.capacity());
+        let kind = match (mark >> 32) as u8 {
+            _ if self.at.offset + footprint(len) > capacity => return Err(Corrupt),
+            0 => Kind::Frame,
+            1 => Kind::Help,
+            _ => Kind::Skip,
+        };
+        // SAFETY: the record is in the ring, and its mark was acquired.
+        let taken = unsafe {
+            self.space.read(
+                self.at.offset,
+                len,
+                #[inline(always)]
+                |bytes| take(kind, bytes),
+            )
+        };
+        self.at.advance(footprint(len), capacity);
+        Ok(Some(taken))
+    }
+
+    /// Returns credits if a batch is due. Says whether it did.
+    #[inline(always)]
+    pub fn report(&mut self) -> bool {
+        let due = self.at.position >= self.report_at;
+        if due {
+            self.space.consumed().store(self.at.position, Release);
+            self.report_at = self.at.position + Self::batch(&self.space);
+        }
+        due
+    }
+
+    /// The bytes read so far.
+    pub fn position(&self) -> u64 {
+        self.at.position
+    }
+}
