@@ -1,0 +1,190 @@
+//! Two ranks on the simulated BTL, stepped by hand.
+
+use weft_datatype::{Basic, Buffer, Datatype};
+use weft_pml::{Context, Envelope, Mode, Pattern, Pml, RequestId, Status};
+use weft_transport::sim::{self, Config, Sim};
+use weft_transport::{Class, Link, Peer, Sink};
+
+struct Pair([(Pml, Link<Sim>); 2]);
+
+impl Pair {
+    fn new(config: Config, budget: usize) -> Self {
+        let mut ends = sim::endpoints(2, config).into_iter();
+        Self([(); 2].map(|()| (Pml::with_budget(2, budget), Link::new(ends.next().unwrap()))))
+    }
+
+    fn step(&mut self, rank: usize) {
+        let (pml, link) = &mut self.0[rank];
+        link.poll(pml).unwrap();
+        pml.progress(link).unwrap();
+    }
+
+    fn settle(&mut self) {
+        (0..400).for_each(|turn| self.step(turn % 2));
+    }
+
+    fn send(&mut self, tag: u32, buffer: Buffer, mode: Mode) -> RequestId {
+        let (pml, link) = &mut self.0[0];
+        pml.isend(link, Peer(1), Envelope { context: Context(7), source: 0, tag, stamp: 9 }, buffer, mode)
+            .unwrap()
+    }
+
+    fn receive(&mut self, tag: u32, buffer: Buffer) -> RequestId {
+        let (pml, link) = &mut self.0[1];
+        pml.irecv(link, Pattern { context: Context(7), source: Pattern::ANY, tag }, buffer).unwrap()
+    }
+
+    fn wait(&mut self, rank: usize, id: RequestId) -> Status {
+        for turn in 0..1_000_000 {
+            if let Some(status) = self.0[rank].0.take(id) {
+                return status;
+            }
+            self.step(turn % 2);
+        }
+        panic!("the request never completed");
+    }
+}
+
+/// Blocks of `run` bytes with a gap after each.
+struct Memory {
+    bytes: Vec<u8>,
+    blocks: usize,
+    run: usize,
+    gap: usize,
+}
+
+impl Memory {
+    fn new(blocks: usize, run: usize, gap: usize, rng: &mut fastrand::Rng) -> Self {
+        Self { bytes: (0..blocks * (run + gap)).map(|_| rng.u8(..)).collect(), blocks, run, gap }
+    }
+
+    fn random(rng: &mut fastrand::Rng) -> Self {
+        let run = [1, 24, 150, 700][rng.usize(..4)];
+        Self::new(rng.usize(..30), run, rng.usize(..2) * 3, rng)
+    }
+
+    fn buffer(&mut self) -> Buffer {
+        let layout =
+            Datatype::basic(Basic::Byte).vector(self.blocks, self.run, (self.run + self.gap) as isize);
+        // SAFETY: each test keeps its memory until its requests are complete.
+        unsafe { Buffer::new(self.bytes.as_mut_ptr(), 1, &layout.unwrap()) }.unwrap()
+    }
+
+    fn places(&self) -> impl Iterator<Item = usize> {
+        (0..self.bytes.len()).filter(|at| at % (self.run + self.gap) < self.run)
+    }
+}
+
+#[test]
+fn any_layouts_arrive_in_order_and_truncate_cleanly() {
+    for seed in 0..300 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let mut config = Config { refusal: [0.0, 0.3][rng.usize(..2)], ..Config::hostile(seed) };
+        config.limits.rma = seed % 4 != 0;
+        let mut pair = Pair::new(config, [2000, 1 << 20][rng.usize(..2)]);
+        let mut memory: Vec<_> = (0..12).map(|_| (Memory::random(rng), Memory::random(rng))).collect();
+        let mut expected: Vec<_> = memory.iter().map(|(_, to)| to.bytes.clone()).collect();
+        let (mut sends, mut receives) = (Vec::new(), Vec::new());
+        while sends.len() < memory.len() || receives.len() < memory.len() {
+            match rng.usize(..6) {
+                0 if sends.len() < memory.len() => {
+                    let mode = [Mode::Standard, Mode::Synchronous][rng.usize(..2)];
+                    sends.push(pair.send(sends.len() as u32, memory[sends.len()].0.buffer(), mode));
+                }
+                1 if receives.len() < memory.len() => {
+                    receives.push(pair.receive(Pattern::ANY, memory[receives.len()].1.buffer()));
+                }
+                other => pair.step(other % 2),
+            }
+        }
+        for (i, (from, to)) in memory.iter().enumerate() {
+            let status = pair.wait(1, receives[i]);
+            assert!(!pair.wait(0, sends[i]).cancelled);
+            from.places()
+                .zip(to.places())
+                .for_each(|(source, target)| expected[i][target] = from.bytes[source]);
+            let (sent, room) = (from.places().count(), to.places().count());
+            assert_eq!((status.envelope.tag, status.envelope.stamp), (i as u32, 9), "seed {seed}");
+            assert_eq!((status.sent, status.len), (sent, sent.min(room)), "seed {seed}");
+            assert!(to.bytes == expected[i], "seed {seed}, message {i}");
+        }
+        for (pml, link) in &pair.0 {
+            assert_eq!((pml.pending().count(), pml.unexpected_bytes(), link.btl.registrations()), (0, 0, 0));
+        }
+    }
+}
+
+#[test]
+fn long_runs_cross_in_no_frame_and_the_receiver_finishes_alone() {
+    let (rng, mut pair) = (&mut fastrand::Rng::with_seed(1), Pair::new(Config::PROMPT, 1 << 20));
+    let (mut from, mut to) = (Memory::new(1, 60_000, 0, rng), Memory::new(40, 1500, 8, rng));
+    let (send, receive) = (pair.send(0, from.buffer(), Mode::Standard), pair.receive(0, to.buffer()));
+    (0..10).for_each(|_| pair.step(1));
+    assert_eq!(pair.0[1].0.take(receive).unwrap().len, 60_000);
+    pair.wait(0, send);
+    assert!(pair.0[0].1.btl.frame_bytes() < 100);
+    assert_eq!(pair.0[0].0.traffic(Peer(1)).direct, 60_000);
+}
+
+#[test]
+fn a_synchronous_send_waits_for_its_receive() {
+    let mut pair = Pair::new(Config::hostile(2), 1 << 20);
+    let send = pair.send(0, Buffer::EMPTY, Mode::Synchronous);
+    pair.settle();
+    assert_eq!(pair.0[0].0.is_complete(send), Some(false));
+    pair.receive(0, Buffer::EMPTY);
+    pair.wait(0, send);
+    assert_eq!(pair.0[0].0.is_complete(send), None);
+}
+
+#[test]
+fn unmatched_requests_can_be_cancelled() {
+    for (seed, len) in (0..40).zip([0, 500, 5000].into_iter().cycle()) {
+        let mut pair = Pair::new(Config::hostile(seed), 1 << 20);
+        let mut memory = Memory::new(1, len + 1, 0, &mut fastrand::Rng::with_seed(seed));
+        let ids = [pair.send(0, memory.buffer(), Mode::Synchronous), pair.receive(1, Buffer::EMPTY)];
+        for (rank, id) in ids.into_iter().enumerate() {
+            let (pml, link) = &mut pair.0[rank];
+            pml.cancel(link, id).unwrap();
+            assert!(pair.wait(rank, id).cancelled);
+        }
+        pair.settle();
+        assert_eq!((pair.0[1].0.unmatched().count(), pair.0[0].1.btl.registrations()), (0, 0));
+    }
+}
+
+#[test]
+fn a_flood_is_held_back_and_then_resumes() {
+    let mut pair = Pair::new(Config::PROMPT, 10_000);
+    let mut memory = Memory::new(1, 200, 0, &mut fastrand::Rng::with_seed(3));
+    let flood = |pair: &mut Pair, memory: &mut Memory, tag| {
+        let id = pair.send(tag, memory.buffer(), Mode::Standard);
+        (0..2).for_each(|rank| pair.step(1 - rank));
+        id
+    };
+    let sends: Vec<_> = (0..100).map(|tag| flood(&mut pair, &mut memory, tag)).collect();
+    assert!(pair.0[0].0.traffic(Peer(1)).eager < 10_000);
+    let mut target = Memory::new(1, 200, 0, &mut fastrand::Rng::with_seed(4));
+    for (tag, send) in (0..).zip(sends) {
+        let receive = pair.receive(Pattern::ANY, target.buffer());
+        assert_eq!(pair.wait(1, receive).envelope.tag, tag);
+        pair.wait(0, send);
+    }
+    let send = flood(&mut pair, &mut memory, 0);
+    assert_eq!(pair.0[0].0.is_complete(send), Some(true));
+}
+
+#[test]
+fn random_frames_never_panic() {
+    let (rng, mut refused) = (&mut fastrand::Rng::with_seed(5), 0);
+    for _ in 0..5000 {
+        let mut pml = Pml::new(2);
+        for _ in 0..4 {
+            let mut frame = vec![Class::Matched as u8, rng.u8(..15)];
+            frame.extend((0..rng.usize(..100)).map(|_| if rng.u8(..8) == 0 { rng.u8(..) } else { 0 }));
+            refused += usize::from(pml.frame(Peer(rng.u32(..3)), &frame).is_err());
+        }
+        assert!(pml.unexpected_bytes() < 5 << 20);
+    }
+    assert!(refused > 5000);
+}

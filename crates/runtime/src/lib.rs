@@ -1,0 +1,80 @@
+//! Joining a job, the settings, and the choice of a BTL for each peer. Internal to Weft.
+
+mod network;
+mod router;
+pub mod settings;
+
+use std::sync::Arc;
+
+use weft_btl_shm::{Host, Shm};
+pub use weft_pmi::Job;
+use weft_transport::{Error, Patience, Peer, Result};
+
+pub use router::Router;
+pub use settings::Settings;
+
+/// A rank that has joined its job.
+pub struct Runtime {
+    /// The rank's own endpoint.
+    pub endpoint: Router,
+    /// The endpoint for its service thread.
+    pub service: Router,
+    /// How its waits should behave.
+    pub patience: Patience,
+    /// What the environment asks for.
+    pub settings: Settings,
+}
+
+impl Runtime {
+    /// Opens this rank's endpoints and waits for every other rank to do so.
+    pub fn start(job: &Arc<Job>) -> Result<Self> {
+        let settings = Settings::from_env().map_err(Error::failed)?;
+        let (me, ranks) = (Peer(job.rank()), job.size());
+        let on_my_host = |&rank: &u32| job.host_of(rank) == job.host_of(me.0);
+        let on_host: Vec<_> = (0..ranks).filter(on_my_host).map(Peer).collect();
+        let dedicated = on_host.len() <= job.cores();
+        // A rank always reaches itself through shared memory.
+        let neighbours = if settings.btls.shm { on_host } else { vec![me] };
+        let needs_network = neighbours.len() < ranks as usize;
+        let opening = needs_network.then(|| network::open(job, &settings)).transpose()?;
+
+        let host = Arc::new(share_host(job, &neighbours)?);
+        let config = weft_btl_shm::Config { dedicated, single_copy: settings.single_copy };
+        let own = Shm::open(host.clone(), me, config)?;
+        let service = Shm::open(host, me.service(ranks), config)?;
+        job.fence().map_err(Error::failed)?;
+
+        let [own_network, service_network] = match opening {
+            Some(opening) => opening.finish()?.map(Some),
+            None => [None, None],
+        };
+        if settings.verbose {
+            let count = neighbours.len();
+            eprintln!(
+                "weft: rank {me} ({}): shm to {count} of {ranks} ranks, itself included",
+                job.hostname()
+            );
+        }
+        Ok(Self {
+            endpoint: Router::new(own, own_network, &neighbours, ranks),
+            service: Router::new(service, service_network, &neighbours, ranks),
+            patience: if dedicated { Patience::DEDICATED } else { Patience::CROWDED },
+            settings,
+        })
+    }
+}
+
+/// Gives `neighbours` one file, made by the first of them. Every rank of the job takes part.
+fn share_host(job: &Job, neighbours: &[Peer]) -> Result<Host> {
+    const KEY: &str = "shm";
+    if neighbours[0].0 != job.rank() {
+        job.fence().map_err(Error::failed)?;
+        let card = job.lookup(neighbours[0].0, KEY).map_err(Error::failed)?;
+        return Host::join(&card, neighbours.to_vec(), job.size());
+    }
+    let host = Host::create(neighbours.to_vec(), job.size())?;
+    let invitation = (neighbours.len() > 1).then(|| host.invite()).transpose()?;
+    job.publish(KEY, host.card()).and_then(|()| job.fence()).map_err(Error::failed)?;
+    invitation.map_or(Ok(()), |invitation| host.admit(invitation))?;
+    Ok(host)
+}
