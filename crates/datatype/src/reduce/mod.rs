@@ -10,15 +10,15 @@ use crate::{Basic, Buffer, Class};
 
 macro_rules! ops {
     ($($variant:ident = $handle:literal, $name:literal;)*) => {
-        /// A predefined operation. Its discriminant is its handle in the standard ABI.
+        /// A predefined operation.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[repr(u8)]
         pub enum Op {
-            $(#[doc = concat!("`", $name, "`")] $variant = $handle,)*
+            $(#[doc = concat!("`", $name, "`")] $variant,)*
         }
 
         impl Op {
-            /// Every predefined operation.
+            /// Every predefined operation, in the order of the discriminants.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// The operation that has this handle in the standard ABI.

@@ -1,0 +1,145 @@
+//! The arguments of the collectives.
+
+use weft_datatype::reduce::Kernel;
+use weft_datatype::{Buffer, Datatype};
+
+/// The root of a collective.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    /// This rank; of the remote group, in an intercommunicator.
+    Rank(u32),
+    /// The caller, in an intercommunicator: `MPI_ROOT`.
+    Caller,
+    /// Another member of the caller's group, in an intercommunicator: `MPI_PROC_NULL`.
+    Sibling,
+}
+
+/// How two contributions combine.
+#[derive(Clone, Copy, Debug)]
+pub enum Reduction<'a> {
+    /// By a predefined operation.
+    Kernel(Kernel),
+    /// By the caller, in rank order, on this many instances of this type. See
+    /// [`Progress::Apply`](crate::Progress::Apply).
+    User(usize, &'a Datatype),
+}
+
+/// One buffer for each rank.
+#[derive(Clone, Debug)]
+pub struct Blocks<'a>(Shape<'a>);
+
+#[derive(Clone, Debug)]
+enum Shape<'a> {
+    Even(Buffer, isize),
+    Each(&'a [Buffer]),
+}
+
+impl<'a> Blocks<'a> {
+    /// Blocks like `first`, `stride` bytes apart, as in the calls that have one count.
+    ///
+    /// # Safety
+    /// The contract of [`Buffer::new`] holds for the block of every rank.
+    pub unsafe fn even(first: Buffer, stride: isize) -> Self {
+        Self(Shape::Even(first, stride))
+    }
+
+    /// A block of any size for each rank, as in the calls that end in `v` or `w`.
+    pub fn each(blocks: &'a [Buffer]) -> Self {
+        Self(Shape::Each(blocks))
+    }
+
+    /// The block of `rank`.
+    pub fn get(&self, rank: usize) -> Buffer {
+        match &self.0 {
+            // SAFETY: the promise made to `even`.
+            Shape::Even(first, stride) => unsafe { first.shifted(stride.wrapping_mul(rank as isize)) },
+            Shape::Each(blocks) => blocks[rank].clone(),
+        }
+    }
+
+    /// The size of every block, if they are even.
+    pub(crate) fn common_len(&self) -> Option<usize> {
+        if let Shape::Even(first, _) = &self.0 { Some(first.len()) } else { None }
+    }
+
+    /// The address of the blocks, if together they are one run in rank order.
+    pub(crate) fn as_contiguous(&self) -> Option<*mut u8> {
+        match &self.0 {
+            Shape::Even(first, stride) => first.as_contiguous().filter(|_| first.len() as isize == *stride),
+            Shape::Each(blocks) => {
+                let mut filled = blocks.iter().filter(|block| !block.is_empty()).peekable();
+                let start = filled.peek()?.as_contiguous()?;
+                let follow = |next: *mut u8, block: &Buffer| {
+                    (block.as_contiguous() == Some(next)).then(|| next.wrapping_add(block.len()))
+                };
+                filled.try_fold(start, follow).map(|_| start)
+            }
+        }
+    }
+}
+
+/// One rank's part in a collective.
+///
+/// Where a buffer is an `Option`, `None` is `MPI_IN_PLACE`, which an intercommunicator does not allow.
+/// Buffers that a rank does not use are ignored, but whether blocks are even must agree on all ranks.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum Collective<'a> {
+    Barrier,
+    Bcast {
+        buffer: Buffer,
+        root: Root,
+    },
+    Gather {
+        send: Option<Buffer>,
+        receive: Blocks<'a>,
+        root: Root,
+    },
+    Scatter {
+        send: Blocks<'a>,
+        receive: Option<Buffer>,
+        root: Root,
+    },
+    Allgather {
+        send: Option<Buffer>,
+        receive: Blocks<'a>,
+    },
+    Alltoall {
+        send: Option<Blocks<'a>>,
+        receive: Blocks<'a>,
+    },
+    Reduce {
+        send: Option<Buffer>,
+        receive: Buffer,
+        reduction: Reduction<'a>,
+        root: Root,
+    },
+    Allreduce {
+        send: Option<Buffer>,
+        receive: Buffer,
+        reduction: Reduction<'a>,
+    },
+    /// `send` is the whole vector and may be the same memory as `receive`. `sizes` has the packed size of
+    /// each local rank's share, or is `None` if all shares are equal.
+    ReduceScatter {
+        send: Buffer,
+        receive: Buffer,
+        sizes: Option<&'a [usize]>,
+        reduction: Reduction<'a>,
+    },
+    Scan {
+        send: Option<Buffer>,
+        receive: Buffer,
+        reduction: Reduction<'a>,
+    },
+    Exscan {
+        send: Option<Buffer>,
+        receive: Buffer,
+        reduction: Reduction<'a>,
+    },
+    /// An exchange with neighbours, each given by its rank. Messages between two ranks match in order.
+    Neighbours {
+        sends: &'a [(u32, Buffer)],
+        receives: &'a [(u32, Buffer)],
+    },
+}

@@ -1,0 +1,260 @@
+//! Turns a collective into steps.
+//!
+//! Every choice of algorithm depends only on what all ranks agree on: the members, and the packed sizes.
+
+mod circulant;
+mod exchange;
+mod inter;
+mod ranks;
+mod reductions;
+mod spread;
+mod tree;
+
+use weft_datatype::Buffer;
+
+use crate::schedule::Step;
+use crate::scratch::{OutOfMemory, Scratch, Span};
+use crate::team::ACROSS;
+use crate::{Call, Collective, Form, Kind, Operation, Reduction, Root, Team};
+use ranks::Ranks;
+
+type Planned<T = ()> = Result<T, OutOfMemory>;
+
+/// From this size on, a vector is cut into shares so that no rank moves all of it more than twice.
+const LARGE: usize = 32 << 10;
+/// Up to this size, a message costs the same whatever it holds.
+const TINY: usize = 512;
+
+pub(crate) struct Planner<'a> {
+    team: &'a Team,
+    steps: &'a mut Vec<Step>,
+    scratch: &'a mut Scratch,
+    /// `None` in a barrier, which is a reduction of nothing.
+    reduction: Option<Reduction<'a>>,
+    /// Where the operands of a user operation are laid out, once that has been needed.
+    operands: Option<[(*mut u8, Buffer); 2]>,
+    /// Whether a send or a receive has come since the last wait.
+    unsettled: bool,
+}
+
+impl<'a> Planner<'a> {
+    #[inline]
+    pub fn new(team: &'a Team, steps: &'a mut Vec<Step>, scratch: &'a mut Scratch) -> Self {
+        Self { team, steps, scratch, reduction: None, operands: None, unsettled: false }
+    }
+
+    #[inline]
+    pub fn plan(&mut self, kind: Kind, form: Form, collective: Collective<'a>) -> Planned<Call> {
+        use Collective::*;
+        if let Reduce { reduction, .. }
+        | Allreduce { reduction, .. }
+        | ReduceScatter { reduction, .. }
+        | Scan { reduction, .. }
+        | Exscan { reduction, .. } = collective
+        {
+            self.reduction = Some(reduction);
+        }
+        let root = match collective {
+            Bcast { root, .. } | Gather { root, .. } | Scatter { root, .. } | Reduce { root, .. } => {
+                match root {
+                    Root::Rank(rank) => rank,
+                    Root::Caller | Root::Sibling => self.team.rank,
+                }
+            }
+            _ => 0,
+        };
+        let bytes = if self.team.remote.is_some() {
+            self.across(collective)?
+        } else {
+            self.within(collective, root)?
+        };
+        self.wait();
+        let operation = self.reduction.map(|reduction| match reduction {
+            Reduction::Kernel(kernel) => Operation::Predefined(kernel.op()),
+            Reduction::User(..) => Operation::User,
+        });
+        Ok(Call::new(kind, form, operation, root, bytes, self.team.size().max(self.team.partners())))
+    }
+
+    /// Plans a collective of one group, and returns the size that all ranks must agree on.
+    #[inline]
+    fn within(&mut self, collective: Collective, root: u32) -> Planned<usize> {
+        match collective {
+            Collective::Barrier => self.allreduce(Span::EMPTY, Span::EMPTY).map(|()| 0),
+            Collective::Bcast { buffer, .. } => self.bcast_buffer(&buffer, root).map(|()| buffer.len()),
+            Collective::Gather { send, receive, .. } => self.gather(send, &receive, root),
+            Collective::Scatter { send, receive, .. } => self.scatter(&send, receive, root),
+            Collective::Allgather { send, receive } => self.allgather(send, &receive),
+            Collective::Alltoall { send, receive } => self.alltoall(send, &receive),
+            Collective::Reduce { send: Some(send), .. } if root != self.team.rank => {
+                let input = self.packed(&send)?;
+                self.reduce(input, None, root).map(|()| input.len)
+            }
+            Collective::Reduce { send, receive, .. } => {
+                self.vectors(send, &receive, |plan, input, out| plan.reduce(input, Some(out), root))
+            }
+            Collective::Allreduce { send, receive, .. } => self.vectors(send, &receive, Self::allreduce),
+            Collective::ReduceScatter { send, receive, sizes, .. } => {
+                self.reduce_scatter(&send, receive, sizes)
+            }
+            Collective::Scan { send, receive, .. } => {
+                self.vectors(send, &receive, |plan, input, out| plan.scan(input, out, 0))
+            }
+            Collective::Exscan { send, receive, .. } => self.exscan(send, &receive),
+            Collective::Neighbours { sends, receives } => {
+                sends.iter().for_each(|(rank, buffer)| self.send(*rank, buffer.clone()));
+                receives.iter().for_each(|(rank, buffer)| self.receive(*rank, buffer.clone()));
+                Ok(0)
+            }
+        }
+    }
+
+    #[inline]
+    fn everyone(&self) -> Ranks<'a> {
+        Ranks::all(self.team)
+    }
+
+    #[inline]
+    fn post(&mut self, step: Step) {
+        self.steps.push(step);
+        self.unsettled = true;
+    }
+
+    #[inline]
+    fn send(&mut self, rank: u32, buffer: impl Into<Buffer>) {
+        let peer = self.team.local.peers[rank as usize];
+        self.post(Step::Send { peer, source: self.team.rank, buffer: buffer.into() });
+    }
+
+    #[inline]
+    fn receive(&mut self, rank: u32, buffer: impl Into<Buffer>) {
+        self.post(Step::Receive { source: rank, buffer: buffer.into() });
+    }
+
+    /// Sends to a rank of the remote group, or of the only one.
+    fn send_to_partner(&mut self, rank: u32, buffer: impl Into<Buffer>) {
+        let Some(remote) = &self.team.remote else { return self.send(rank, buffer) };
+        self.post(Step::Send {
+            peer: remote[rank as usize],
+            source: self.team.rank | ACROSS,
+            buffer: buffer.into(),
+        });
+    }
+
+    fn receive_from_partner(&mut self, rank: u32, buffer: impl Into<Buffer>) {
+        self.receive(if self.team.remote.is_some() { rank | ACROSS } else { rank }, buffer);
+    }
+
+    #[inline]
+    fn wait(&mut self) {
+        if std::mem::take(&mut self.unsettled) {
+            self.steps.push(Step::Wait);
+        }
+    }
+
+    #[inline]
+    fn copy(&mut self, from: impl Into<Buffer>, to: impl Into<Buffer>) {
+        let (from, to) = (from.into(), to.into());
+        if !from.is_empty() && (from.as_contiguous().is_none() || from.as_contiguous() != to.as_contiguous())
+        {
+            self.steps.push(Step::Copy { from, to });
+        }
+    }
+
+    /// Copies this rank's own block. If the two sizes differ it goes as a message, which reports that.
+    fn keep(&mut self, from: Buffer, to: Buffer) {
+        if from.len() == to.len() {
+            return self.copy(from, to);
+        }
+        self.send(self.team.rank, from);
+        self.receive(self.team.rank, to);
+        self.wait();
+    }
+
+    /// The memory of `buffer` if it is one run, and otherwise room for its packed bytes.
+    #[inline]
+    fn room_for(&mut self, buffer: &Buffer) -> Planned<Span> {
+        Span::of(buffer).map_or_else(|| self.scratch.take(buffer.len()), Ok)
+    }
+
+    /// The packed bytes of `buffer`, which must not be written.
+    #[inline]
+    fn packed(&mut self, buffer: &Buffer) -> Planned<Span> {
+        let span = self.room_for(buffer)?;
+        if buffer.as_contiguous().is_none() {
+            self.copy(buffer.clone(), span);
+        }
+        Ok(span)
+    }
+
+    /// Moves a result from the [room](Self::room_for) of `buffer` into it.
+    #[inline]
+    fn deliver(&mut self, room: Span, buffer: &Buffer) {
+        if buffer.as_contiguous().is_none() {
+            self.wait();
+            self.copy(room, buffer.clone());
+        }
+    }
+
+    /// Runs `algorithm` from a packed input to a packed result, which are one span for `MPI_IN_PLACE`.
+    #[inline]
+    fn vectors(
+        &mut self,
+        send: Option<Buffer>,
+        receive: &Buffer,
+        algorithm: impl FnOnce(&mut Self, Span, Span) -> Planned,
+    ) -> Planned<usize> {
+        let input = self.packed(send.as_ref().unwrap_or(receive))?;
+        let out = if send.is_some() { self.room_for(receive)? } else { input };
+        algorithm(self, input, out)?;
+        self.deliver(out, receive);
+        Ok(input.len)
+    }
+
+    /// Sets `out` to `left op right`. It may be either operand; if it is the left, the right is spoilt.
+    #[inline]
+    fn combine(&mut self, left: Span, right: Span, out: Span) -> Planned {
+        assert!(left.len == out.len && right.len == out.len);
+        match self.reduction.filter(|_| out.len > 0) {
+            None => {}
+            Some(Reduction::Kernel(kernel)) => {
+                self.steps.push(Step::Combine { kernel, left: left.start, right: right.start, out })
+            }
+            Some(Reduction::User(_, datatype)) if datatype.is_dense() && datatype.true_lb() == 0 => {
+                let inout = if out == left { right } else { out };
+                self.copy(right, inout);
+                self.steps.push(Step::Apply { input: left.start, inout: inout.start });
+                self.copy(inout, out);
+            }
+            Some(Reduction::User(count, datatype)) => {
+                let [input, inout] = match &self.operands {
+                    Some(operands) => operands.clone(),
+                    None => [self.lay_out(count, datatype)?, self.lay_out(count, datatype)?],
+                };
+                self.operands = Some([input.clone(), inout.clone()]);
+                self.copy(left, input.1);
+                self.copy(right, inout.1.clone());
+                self.steps.push(Step::Apply { input: input.0, inout: inout.0 });
+                self.copy(inout.1, out);
+            }
+        }
+        Ok(())
+    }
+
+    /// Room for instances as a program would hold them: their base address, and their buffer. It includes
+    /// the padding between the bounds, which an assignment of C structs writes.
+    #[cold]
+    fn lay_out(&mut self, count: usize, datatype: &weft_datatype::Datatype) -> Planned<(*mut u8, Buffer)> {
+        let wide = |(start, len): (isize, isize)| [start as i128, start as i128 + len as i128];
+        let mut edges = [(datatype.lb(), datatype.extent()), (datatype.true_lb(), datatype.true_extent())]
+            .map(wide)
+            .concat();
+        edges.sort();
+        let reach = (count as i128 - 1) * datatype.extent() as i128;
+        let (low, high) = ((edges[0] + reach.min(0)) & !63, edges[3] + reach.max(0));
+        let len = usize::try_from(high - low).unwrap_or(usize::MAX);
+        let base = self.scratch.take(len)?.start.wrapping_sub(low as usize);
+        // SAFETY: the scratch block covers every instance, and only steps keep the buffer.
+        Ok((base, unsafe { Buffer::new(base, count, datatype) }.map_err(|_| OutOfMemory(len))?))
+    }
+}

@@ -1,0 +1,101 @@
+//! Who takes part in a collective, and on which hosts.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use weft_pml::Context;
+use weft_transport::Peer;
+
+/// Set in the source of a message that crosses an intercommunicator, whose two groups share a context.
+pub(crate) const ACROSS: u32 = 1 << 30;
+/// The bits of a tag that hold the sequence number.
+pub(crate) const SEQUENCE: u32 = (1 << 29) - 1;
+/// Set in the tag of a persistent collective, which may outlive a wrap of the sequence number.
+pub(crate) const PERSISTENT: u32 = 1 << 29;
+/// Set in the tag of a notice that the collective has failed.
+pub(crate) const NOTICE: u32 = 1 << 30;
+
+/// An ordered group of endpoints. Teams with the same members share one.
+#[derive(Debug)]
+pub struct Members {
+    pub(crate) peers: Rc<[Peer]>,
+    pub(crate) placement: Placement,
+}
+
+#[derive(Debug)]
+pub(crate) enum Placement {
+    OneHost,
+    HostEach,
+    Mixed(Box<Hosts>),
+}
+
+/// The members by host. Hosts are numbered in the order of their lowest ranks.
+#[derive(Debug)]
+pub(crate) struct Hosts {
+    /// The host of each rank.
+    pub of: Vec<usize>,
+    /// The ranks, sorted by host.
+    pub ranks: Vec<u32>,
+    /// Where each host starts in `ranks`, and then the number of ranks.
+    pub starts: Vec<usize>,
+    /// The lowest rank of each host.
+    pub leaders: Vec<u32>,
+    /// Whether each host has consecutive ranks.
+    pub in_order: bool,
+}
+
+impl Members {
+    /// `peers` in rank order. All members must get the same grouping from `host`.
+    pub fn new(peers: Rc<[Peer]>, host: impl Fn(Peer) -> u32) -> Self {
+        let mut numbers = HashMap::new();
+        let mut number = |&peer| {
+            let next = numbers.len();
+            *numbers.entry(host(peer)).or_insert(next)
+        };
+        let of: Vec<_> = peers.iter().map(&mut number).collect();
+        let placement = match numbers.len() {
+            0 | 1 => Placement::OneHost,
+            hosts if hosts == peers.len() => Placement::HostEach,
+            hosts => {
+                let mut ranks: Vec<_> = (0..peers.len() as u32).collect();
+                ranks.sort_by_key(|&rank| of[rank as usize]);
+                let start = |host| ranks.partition_point(|&rank| of[rank as usize] < host);
+                let starts: Vec<_> = (0..=hosts).map(start).collect();
+                let leaders = starts[..hosts].iter().map(|&start| ranks[start]).collect();
+                Placement::Mixed(Box::new(Hosts { in_order: of.is_sorted(), of, ranks, starts, leaders }))
+            }
+        };
+        Self { peers, placement }
+    }
+}
+
+/// One rank's view of a communicator, for its collectives.
+#[derive(Clone, Debug)]
+pub struct Team {
+    pub(crate) context: Context,
+    pub(crate) rank: u32,
+    pub(crate) local: Rc<Members>,
+    pub(crate) remote: Option<Rc<[Peer]>>,
+    pub(crate) sequence: Cell<u32>,
+}
+
+impl Team {
+    /// The team in which this process is `rank` of `local`. An intercommunicator also has a `remote` group.
+    /// Every member uses the same `context`, and for nothing else.
+    pub fn new(context: Context, rank: u32, local: Rc<Members>, remote: Option<Rc<[Peer]>>) -> Self {
+        Self { context, rank, local, remote, sequence: Cell::new(0) }
+    }
+
+    /// The size of the local group.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.local.peers.len()
+    }
+
+    /// The size of the group that roots and blocks refer to: the remote one, if there is one.
+    #[inline]
+    pub fn partners(&self) -> usize {
+        self.remote.as_ref().map_or(self.size(), |remote| remote.len())
+    }
+}

@@ -1,0 +1,165 @@
+//! A simulated job, and the vectors that its ranks exchange.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use weft_coll::{Collective, Form, Kind, Members, Mismatch, Progress, Reduction, Schedule, Team};
+use weft_datatype::reduce::{Op, kernel};
+use weft_datatype::{Basic, Buffer, Datatype};
+use weft_pml::{Context, Pml};
+use weft_transport::sim::{Config, Sim, endpoints};
+use weft_transport::{Link, Peer};
+
+pub struct Rank {
+    pub link: Link<Sim>,
+    pub pml: Pml,
+    pub team: Team,
+    pub schedule: Schedule,
+    outcome: Option<Result<(), Mismatch>>,
+}
+
+pub struct Job {
+    pub ranks: Vec<Rank>,
+    /// How many times each rank polled in the last collective.
+    pub rounds: usize,
+    /// The count and the stride in words of the user operation's operands.
+    pub operands: (usize, usize),
+}
+
+/// Composes two affine maps on 32-bit integers, which is associative and does not commute.
+pub fn compose(left: u64, right: u64) -> u64 {
+    let (a, b, c, d) = ((left >> 32) as u32 | 1, left as u32, (right >> 32) as u32 | 1, right as u32);
+    u64::from(a.wrapping_mul(c)) << 32 | u64::from(a.wrapping_mul(d).wrapping_add(b))
+}
+
+pub fn predefined(op: Op, basic: Basic) -> Reduction<'static> {
+    Reduction::Kernel(kernel(op, basic).unwrap())
+}
+
+impl Job {
+    /// One group of `size` ranks, or two if `split` is less than `size`.
+    pub fn new(size: u32, split: u32, config: Config, host: impl Fn(u32) -> u32) -> Self {
+        let peers = [0..split, split..size].map(|ranks| ranks.map(Peer).collect::<Rc<[_]>>());
+        let groups = peers.clone().map(|peers| Rc::new(Members::new(peers, |peer| host(peer.0))));
+        let rank = |(me, btl)| {
+            let side = usize::from(me >= split);
+            let remote = (split < size).then(|| peers[1 - side].clone());
+            let team = Team::new(Context(7), me - split * side as u32, groups[side].clone(), remote);
+            Rank {
+                link: Link::new(btl),
+                pml: Pml::new(size),
+                team,
+                schedule: Schedule::default(),
+                outcome: None,
+            }
+        };
+        Self { ranks: (0..).zip(endpoints(size, config)).map(rank).collect(), rounds: 0, operands: (0, 0) }
+    }
+
+    pub fn attempt<'a>(
+        &mut self,
+        part: impl Fn(usize) -> (Kind, Form, Collective<'a>),
+    ) -> Vec<Result<(), Mismatch>> {
+        for (me, rank) in self.ranks.iter_mut().enumerate() {
+            let (kind, form, collective) = part(me);
+            rank.schedule.plan(&rank.team, kind, form, collective).unwrap();
+        }
+        self.finish()
+    }
+
+    pub fn run<'a>(&mut self, kind: Kind, part: impl Fn(usize) -> Collective<'a>) {
+        self.attempt(|me| (kind, Form::Blocking, part(me))).into_iter().for_each(Result::unwrap);
+    }
+
+    /// Runs the planned schedules. In each round all ranks advance, and then all poll.
+    pub fn finish(&mut self) -> Vec<Result<(), Mismatch>> {
+        let mut quiet = 0;
+        self.rounds = 0;
+        while self.ranks.iter().any(|rank| rank.outcome.is_none() || !rank.pml.is_idle()) {
+            self.ranks.iter_mut().for_each(|rank| rank.advance(self.operands, quiet > 3));
+            let active = self.ranks.iter_mut().fold(false, |active, rank| rank.poll() | active);
+            (quiet, self.rounds) = (if active { 0 } else { quiet + 1 }, self.rounds + 1);
+            assert!(quiet < 200, "the collective hangs");
+        }
+        self.ranks.iter_mut().map(|rank| rank.outcome.take().unwrap()).collect()
+    }
+
+    /// Runs the planned schedules of all ranks but one for a while, and lists those that finish.
+    pub fn without(&mut self, absent: usize) -> Vec<usize> {
+        for _ in 0..100 {
+            for (_, rank) in self.ranks.iter_mut().enumerate().filter(|(me, _)| *me != absent) {
+                rank.advance(self.operands, true);
+                rank.poll();
+            }
+        }
+        (0..self.ranks.len()).filter(|&me| self.ranks[me].outcome.is_some()).collect()
+    }
+
+    /// Delivers what is still under way, and counts the leftovers.
+    pub fn leftovers(&mut self) -> usize {
+        (0..100).for_each(|_| self.ranks.iter_mut().for_each(|rank| _ = rank.poll()));
+        self.ranks.iter().map(|rank| weft_coll::leftovers(&rank.pml).len()).sum()
+    }
+}
+
+impl Rank {
+    fn poll(&mut self) -> bool {
+        self.link.poll(&mut self.pml).unwrap() | self.pml.progress(&mut self.link).unwrap()
+    }
+
+    fn advance(&mut self, (count, stride): (usize, usize), audit: bool) {
+        while self.outcome.is_none() {
+            match self.schedule.advance(&mut self.pml, &mut self.link).unwrap() {
+                Progress::Stalled if audit && self.schedule.audit(&mut self.pml, &mut self.link).unwrap() => {
+                }
+                Progress::Stalled | Progress::Moved => break,
+                Progress::Apply { input, inout } => (0..count).for_each(|index| {
+                    let [input, inout] =
+                        [input, inout].map(|base| base.cast::<u64>().wrapping_add(index * stride));
+                    // SAFETY: the operands are `count` instances of the vectors' type.
+                    unsafe { *inout = compose(*input, *inout) };
+                }),
+                Progress::Done => self.outcome = Some(Ok(())),
+                Progress::Failed => self.outcome = self.schedule.mismatch().map(Err),
+            }
+        }
+    }
+}
+
+/// Words, `stride` apart, whose gaps must stay untouched.
+pub struct Vector {
+    words: Vec<Cell<u64>>,
+    stride: usize,
+    pub datatype: Datatype,
+}
+
+impl Vector {
+    const GAP: u64 = 0xDEAD;
+
+    pub fn new(values: &[u64], stride: usize) -> Self {
+        let words = vec![Cell::new(Self::GAP); values.len() * stride];
+        words.iter().step_by(stride).zip(values).for_each(|(word, &value)| word.set(value));
+        Self {
+            words,
+            stride,
+            datatype: Datatype::basic(Basic::Uint64).resized(0, 8 * stride as isize).unwrap(),
+        }
+    }
+
+    pub fn part(&self, first: usize, count: usize) -> Buffer {
+        let base = self.words[first * self.stride..(first + count) * self.stride].as_ptr();
+        // SAFETY: the words are cells, and tests keep a vector until its collective has ended.
+        unsafe { Buffer::new(base.cast_mut().cast(), count, &self.datatype) }.unwrap()
+    }
+
+    pub fn all(&self) -> Buffer {
+        self.part(0, self.words.len() / self.stride)
+    }
+
+    pub fn values(&self) -> Vec<u64> {
+        assert!(
+            self.words.chunks(self.stride).all(|chunk| chunk[1..].iter().all(|gap| gap.get() == Self::GAP))
+        );
+        self.words.iter().step_by(self.stride).map(Cell::get).collect()
+    }
+}

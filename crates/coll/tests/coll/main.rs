@@ -1,0 +1,6 @@
+//! Collectives among many ranks in one thread, on the simulated BTL.
+
+mod job;
+mod mismatch;
+mod results;
+mod scale;
