@@ -1,0 +1,113 @@
+//! The functions that libfabric exports, and the environment that it must start in.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::io;
+use std::sync::OnceLock;
+
+use weft_nic::{load_library, text};
+use weft_transport::{Error, Result};
+
+use crate::sys::*;
+
+/// The oldest interface that Weft asks for, 1.11, whose structures are those of `FABRIC_1.3`.
+pub const API_VERSION: u32 = 1 << 16 | 11;
+
+pub struct Library {
+    pub getinfo: unsafe extern "C" fn(
+        u32,
+        *const c_char,
+        *const c_char,
+        u64,
+        *const fi_info,
+        *mut *mut fi_info,
+    ) -> c_int,
+    pub dupinfo: unsafe extern "C" fn(*const fi_info) -> *mut fi_info,
+    pub freeinfo: unsafe extern "C" fn(*mut fi_info),
+    pub fabric: unsafe extern "C" fn(*mut fi_fabric_attr, *mut *mut fid_fabric, *mut c_void) -> c_int,
+    strerror: unsafe extern "C" fn(c_int) -> *const c_char,
+}
+
+/// Looks a function up at the version that the bindings were made from, which later libraries keep.
+///
+/// # Safety
+/// `F` is the function's type.
+unsafe fn function<F>(library: *mut c_void, name: &CStr, version: &CStr) -> Result<F> {
+    // SAFETY: the library is loaded, and the caller answers for the type.
+    unsafe {
+        let found = libc::dlvsym(library, name.as_ptr(), version.as_ptr());
+        if found.is_null() {
+            return Err(Error::refused("this libfabric is too old; install 1.11 or later"));
+        }
+        Ok(std::mem::transmute_copy(&found))
+    }
+}
+
+fn load() -> Result<Library> {
+    const NAME: &CStr = c"libfabric.so.1";
+    load_library(&NAME.to_string_lossy(), "libfabric (libfabric1)")?;
+    // SAFETY: the library is loaded for good, and each type is the one in rdma/fabric.h.
+    unsafe {
+        let library = libc::dlopen(NAME.as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD);
+        Ok(Library {
+            getinfo: function(library, c"fi_getinfo", c"FABRIC_1.3")?,
+            dupinfo: function(library, c"fi_dupinfo", c"FABRIC_1.3")?,
+            freeinfo: function(library, c"fi_freeinfo", c"FABRIC_1.3")?,
+            fabric: function(library, c"fi_fabric", c"FABRIC_1.1")?,
+            strerror: function(library, c"fi_strerror", c"FABRIC_1.0")?,
+        })
+    }
+}
+
+pub fn library() -> Result<&'static Library> {
+    static LIBRARY: OnceLock<Result<Library>> = OnceLock::new();
+    LIBRARY.get_or_init(load).as_ref().map_err(Error::clone)
+}
+
+#[cold]
+pub fn error(number: i32) -> io::Error {
+    match library() {
+        Ok(library) if number >= FI_EOTHER as i32 => {
+        // SAFETY: the function returns a static string for every number.
+            io::Error::other(unsafe { text((library.strerror)(number)) })
+        }
+        _ => io::Error::from_raw_os_error(number),
+    }
+}
+
+/// Variables that libfabric reads as it starts, and takes in no other way. They are set only until
+/// this is dropped, and only those that the user has not set.
+pub struct Environment(Vec<&'static str>);
+
+impl Environment {
+    pub fn set(endpoints: usize) -> Self {
+        let endpoints = endpoints.to_string();
+        let wanted = [
+            // Its cache of registrations would patch munmap. Weft has its own.
+            ("FI_MR_CACHE_MONITOR", "disabled"),
+            ("FI_MR_CACHE_MAX_COUNT", "0"),
+            // A library that it links would take SIGSEGV, SIGINT and four more.
+            ("IPATH_NO_BACKTRACE", "1"),
+            // Completion queues are sized for this many peers; the default is too much for some NICs.
+            ("FI_UNIVERSE_SIZE", &endpoints),
+            // Credits keep fewer frames than this in flight, and each is a pinned buffer per peer.
+            ("FI_OFI_RXM_MSG_RX_SIZE", "48"),
+            // In microseconds. A connection takes several rounds, and the default is 10,000.
+            ("FI_OFI_RXM_CM_PROGRESS_INTERVAL", "1000"),
+        ];
+        let unset = wanted.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
+        // SAFETY: this runs while the job starts, when MPI libraries are expected to set variables.
+        Self(
+            unset
+                .inspect(|(name, value)| unsafe { std::env::set_var(name, value) })
+                .map(|(name, _)| name)
+                .collect(),
+        )
+    }
+}
+
+impl Drop for Environment {
+    fn drop(&mut self) {
+        // SAFETY: as in `set`.
+        self.0.iter().for_each(|name| unsafe { std::env::remove_var(name) });
+    }
+}

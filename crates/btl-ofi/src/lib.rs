@@ -1,0 +1,23 @@
+//! The BTL over libfabric. Internal to Weft: no stable interface.
+//!
+//! One code path serves any provider with reliable datagram endpoints, messages and RMA. Each host
+//! lists its [`Offer`]s, the job [agrees](Choice::agree) on one provider, and each process opens
+//! that [`Fabric`] and its [`Ofi`] endpoints.
+//!
+//! A frame is one message with a short header, which proves that the sender belongs to the job,
+//! names it, puts the frame in order and returns credits. Many providers move data only when called,
+//! so a thread calls while the program computes.
+
+mod endpoint;
+mod fi;
+mod handle;
+mod offer;
+mod plan;
+mod sys;
+
+pub use fi::{Fabric, Providers};
+pub use handle::Ofi;
+pub use offer::{Choice, Offer};
+
+/// The [domain](weft_transport::Limits::domain) of this BTL's keys.
+pub const DOMAIN: u8 = 2;

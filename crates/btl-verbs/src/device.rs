@@ -1,0 +1,301 @@
+//! Choosing a port, trying it out, and making reliable connections on it.
+
+use std::io;
+use std::path::Path as FilePath;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytemuck::Zeroable;
+use weft_nic::Subnet;
+use weft_transport::{Atomic, Error, Result};
+
+use crate::ibv::{Buffers, CompletionQueue, Context, QueuePair, Request, SharedQueue, Target, zeroed};
+use crate::path::{Address, Card, Path, Terms};
+use crate::plan::{self, Abilities, INLINE_SIZES};
+use crate::sys::*;
+
+const DEVICES: &str = "/sys/class/infiniband";
+/// A packet is sent again after 4.096 µs × 2^18, about a second.
+const ACK_TIMEOUT: u8 = 18;
+/// Soft-RoCE takes 7 to mean "for ever", so this is the most that every device gives up after.
+const RETRIES: u8 = 6;
+/// Credits do not protect a shared receive queue, so "not ready" is retried without end...
+const NOT_READY_RETRIES: u8 = 7;
+/// ...every 0.64 ms.
+const NOT_READY_TIMER: u8 = 12;
+
+/// What a user may choose, because no measurement can.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// `mlx5_0`, or `mlx5_0:2` for one port. By default, the fastest that is up.
+    pub device: Option<String>,
+    /// Confines the GIDs of a RoCE port.
+    pub subnet: Option<Subnet>,
+    /// The partition key. By default, the first in the port's table.
+    pub partition: Option<u16>,
+    /// The service level, from 0 to 15.
+    pub service_level: u8,
+    /// The traffic class of the global header; on RoCE v2, the DSCP and ECN bits.
+    pub traffic_class: u8,
+    /// Gives each connection its own receive queue, as on a NIC that has no shared one.
+    pub no_shared_queue: bool,
+}
+
+/// A port that is up, on an open NIC.
+pub struct Device {
+    pub(crate) context: Arc<Context>,
+    pub(crate) port: u8,
+    pub(crate) partition: u16,
+    pub(crate) options: Options,
+    pub(crate) abilities: Abilities,
+    pub(crate) inline: u32,
+    /// Whether an atomic returns the old value with its bytes reversed.
+    pub(crate) reverses_atomics: bool,
+    address: Address,
+    mtu: u8,
+    rate: u32,
+}
+
+impl Device {
+    /// Whether this host has an RDMA device, usable or not. Loads nothing.
+    pub fn is_present() -> bool {
+        std::fs::read_dir(DEVICES).is_ok_and(|mut devices| devices.next().is_some())
+    }
+
+    /// Opens the fastest usable port. The error says what is wrong with each of the others.
+    pub fn open(options: &Options) -> Result<Arc<Self>> {
+        if !Self::is_present() {
+            return Err(Error::refused("there is no RDMA device; check rdma link"));
+        }
+        let wanted = |name: &str| options.device.as_deref().is_none_or(|d| d.split(':').next() == Some(name));
+        let (mut usable, mut faults) = (Vec::new(), Vec::new());
+        for (name, context) in Context::open_all(wanted)? {
+            let Ok(context) = context.map_err(|why| {
+                faults.push(format!("cannot open {name}: {why}; check the rights on /dev/infiniband"));
+            }) else {
+                continue;
+            };
+            for port in 1..=context.attributes.phys_port_cnt {
+                if options.device.as_ref().is_none_or(|d| *d == name || *d == format!("{name}:{port}")) {
+                    match Self::on_port(&context, port, options) {
+                        Ok(device) => usable.push(device),
+                        Err(why) => faults.push(format!("{name} port {port} {why}")),
+                    }
+                }
+            }
+        }
+        // Ties go by name, so that hosts built alike choose alike.
+        usable
+            .sort_by_key(|device| (std::cmp::Reverse(device.rate), device.context.name.clone(), device.port));
+        for mut device in usable {
+            match device.try_out() {
+                Ok(()) => return Ok(Arc::new(device)),
+                Err(why) => faults.push(why.to_string()),
+            }
+        }
+        Err(Error::refused(match &options.device {
+            _ if !faults.is_empty() => faults.join(", and "),
+            Some(name) => {
+                format!("there is no RDMA device {name}; check WEFT_VERBS_DEVICE against rdma link")
+            }
+            None => "libibverbs finds no device; install ibverbs-providers, and check /dev/infiniband".into(),
+        }))
+    }
+
+    fn on_port(context: &Arc<Context>, port: u8, options: &Options) -> std::result::Result<Self, String> {
+        let unreadable = |why: io::Error| format!("cannot be queried: {why}");
+        // A node type of 1 is a channel adapter. iWARP and EFA have neither its connections nor its datagrams.
+        let node_type = std::fs::read_to_string(FilePath::new(DEVICES).join(&context.name).join("node_type"));
+        if node_type.is_ok_and(|node_type| !node_type.starts_with("1:")) {
+            return Err("is neither InfiniBand nor RoCE; use it through WEFT_BTL=shm,ofi".into());
+        }
+        let attributes = context.port(port).map_err(unreadable)?;
+        match attributes.state {
+            IBV_PORT_ACTIVE => {}
+            IBV_PORT_INIT | IBV_PORT_ARMED => return Err("is not active; start a subnet manager".into()),
+            _ => return Err("is down; check the cable and ip link".into()),
+        }
+        let roce = u32::from(attributes.link_layer) == IBV_LINK_LAYER_ETHERNET;
+        let global = u32::from(attributes.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0;
+        let (lid, table) = (if roce { 0 } else { attributes.lid }, context.gids(port).map_err(unreadable)?);
+        let address =
+            Address::new(lid, global, &table, options.subnet).ok_or_else(|| match options.subnet {
+                Some(subnet) => {
+                    format!("has no usable GID in {subnet}; check WEFT_SUBNET against ip address")
+                }
+                None => "has no usable GID; give its network interface an IP address".into(),
+            })?;
+        let partition = match options.partition {
+            None => 0,
+            Some(key) => {
+                let table = context.partitions(port, attributes.pkey_tbl_len).map_err(unreadable)?;
+                plan::partition_index(&table, key)
+                    .ok_or_else(|| format!("is not in partition {key:#x}; check WEFT_VERBS_PKEY"))?
+            }
+        };
+        Ok(Self {
+            context: context.clone(),
+            port,
+            partition,
+            options: options.clone(),
+            abilities: plan::abilities(&context.attributes, &attributes),
+            inline: 0,
+            reverses_atomics: false,
+            address,
+            mtu: attributes.active_mtu as u8,
+            rate: plan::rate(&attributes),
+        })
+    }
+
+    /// Finds what no attribute tells: the inline size, and the byte order of atomics.
+    fn try_out(&mut self) -> Result<()> {
+        let completions = CompletionQueue::new(&self.context, 2)?;
+        let words = Buffers::new(&self.context, 2, 8, IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)?;
+        let mut pair = Err(Error::failed("no inline size was tried"));
+        for inline in INLINE_SIZES {
+            self.inline = inline;
+            pair = self.reliable_pair(&completions, None, 1, 1);
+            if pair.is_ok() {
+                break;
+            }
+        }
+        let pair = pair?;
+        if self.abilities.atomics {
+            const OLD: u64 = 0x0102_0304_0506_07ff;
+            let outcome = self.add_one(OLD, pair, &completions, &words);
+            self.reverses_atomics = outcome == Some([OLD + 1, OLD.swap_bytes()]);
+            self.abilities.atomics = self.reverses_atomics || outcome == Some([OLD + 1, OLD]);
+        }
+        Ok(())
+    }
+
+    /// Has the NIC add one to `old` through loopback. Returns the sum and what was fetched.
+    fn add_one(
+        &self,
+        old: u64,
+        pair: QueuePair,
+        completions: &CompletionQueue,
+        words: &Buffers,
+    ) -> Option<[u64; 2]> {
+        let (card, [sum, fetched]) = (self.card(), [0, 1].map(|slot| words.slots.at(slot).cast::<u64>()));
+        let path = self.address.path_to(&self.address)?;
+        self.connect(&pair, path, card.terms_with(&card), pair.number, [0, 0]).ok()?;
+        let add = Request::Atomic(
+            Target { address: sum as u64, key: words.region.remote_key },
+            Atomic::FetchAdd(1),
+        );
+        // SAFETY: the words are aligned, and outlive the pair.
+        unsafe {
+            sum.write(old);
+            pair.post(0, add, &[words.entry(1, 8)], IBV_SEND_SIGNALED).ok()?;
+        }
+        let (start, mut done) = (Instant::now(), [zeroed()]);
+        while completions.poll(&mut done).ok()? == 0 {
+            (start.elapsed() < Duration::from_secs(10)).then(std::thread::yield_now)?;
+        }
+        // SAFETY: the NIC has finished with them.
+        (done[0].status == IBV_WC_SUCCESS).then(|| unsafe { [sum.read_volatile(), fetched.read_volatile()] })
+    }
+
+    /// How other hosts reach this port.
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    /// The port's part of a card.
+    pub(crate) fn card(&self) -> Card {
+        let Abilities { transfer, read_depth, atomics, .. } = self.abilities;
+        Card {
+            address: self.address,
+            mtu: self.mtu,
+            transfer,
+            read_depth,
+            atomics: atomics.into(),
+            ..Card::zeroed()
+        }
+    }
+
+    /// What remote peers may do to a window.
+    pub(crate) fn all_rights(&self) -> ibv_access_flags {
+        let atomic = if self.abilities.atomics { IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
+        IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | atomic
+    }
+
+    pub(crate) fn route(&self, path: Path) -> ibv_ah_attr {
+        let mut route =
+            ibv_ah_attr { dlid: path.lid, sl: self.options.service_level, port_num: self.port, ..zeroed() };
+        if let Some((ours, theirs)) = path.gids {
+            route.is_global = 1;
+            route.grh = ibv_global_route {
+                dgid: ibv_gid { raw: theirs.raw },
+                flow_label: 0,
+                sgid_index: ours.index,
+                hop_limit: 64,
+                traffic_class: self.options.traffic_class,
+            };
+        }
+        route
+    }
+
+    /// One end of a connection, ready to be given receive buffers.
+    pub(crate) fn reliable_pair(
+        &self,
+        completions: &Arc<CompletionQueue>,
+        shared: Option<&Arc<SharedQueue>>,
+        sends: u32,
+        receives: u32,
+    ) -> Result<QueuePair> {
+        let room = ibv_qp_cap {
+            max_send_wr: sends,
+            max_recv_wr: receives,
+            max_send_sge: self.abilities.gather,
+            max_recv_sge: receives.min(1),
+            max_inline_data: self.inline,
+        };
+        let attributes = ibv_qp_attr {
+            pkey_index: self.partition,
+            port_num: self.port,
+            qp_access_flags: self.all_rights(),
+            ..zeroed()
+        };
+        let mask = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+        QueuePair::new(IBV_QPT_RC, room, completions, shared)
+            .and_then(|pair| pair.enter(IBV_QPS_INIT, &attributes, mask).map(|()| pair))
+            .map_err(|why| self.context.cannot("create a queue pair", &why))
+    }
+
+    /// Aims `pair` at the queue pair `remote`. `first` holds our first packet number, then theirs.
+    pub(crate) fn connect(
+        &self,
+        pair: &QueuePair,
+        path: Path,
+        terms: Terms,
+        remote: u32,
+        first: [u32; 2],
+    ) -> io::Result<()> {
+        let attributes = ibv_qp_attr {
+            ah_attr: self.route(path),
+            path_mtu: terms.mtu.into(),
+            dest_qp_num: remote,
+            sq_psn: first[0],
+            rq_psn: first[1],
+            max_rd_atomic: terms.read_depth,
+            max_dest_rd_atomic: terms.read_depth,
+            timeout: ACK_TIMEOUT,
+            retry_cnt: RETRIES,
+            rnr_retry: NOT_READY_RETRIES,
+            min_rnr_timer: NOT_READY_TIMER,
+            ..zeroed()
+        };
+        let whither = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+        pair.enter(IBV_QPS_RTR, &attributes, whither | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)?;
+        let retries = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+        pair.enter(IBV_QPS_RTS, &attributes, retries | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC)
+    }
+}
+
+impl std::fmt::Display for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} port {} ({}, MTU {})", self.context.name, self.port, self.address, 128 << self.mtu)
+    }
+}

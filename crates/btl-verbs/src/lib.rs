@@ -1,0 +1,26 @@
+//! The BTL over InfiniBand and RoCE verbs. Internal to Weft: no stable interface.
+//!
+//! A [`Device`] is one port of one NIC, and holds a process's [`Verbs`] endpoints. Each pair of
+//! endpoints that talks has one reliable connection, which a thread makes on first use by trading
+//! datagrams. A frame is a SEND with no header: the queue pair names the sender, and the immediate
+//! data returns credits. Gets, puts and atomics are the NIC's own, and need nothing of the target.
+//!
+//! libibverbs is loaded at run time. `ibv` is the thin safe layer over it, and `plan` and `path`
+//! choose every parameter with no I/O, so they are tested on NICs that are not at hand.
+
+mod channel;
+mod connector;
+mod device;
+mod endpoint;
+mod fault;
+mod ibv;
+mod path;
+mod plan;
+pub mod sys;
+
+pub use device::{Device, Options};
+pub use endpoint::Verbs;
+pub use path::Address;
+
+/// The [domain](weft_transport::Limits::domain) of this BTL's keys and atomics.
+pub const DOMAIN: u8 = 1;

@@ -1,0 +1,181 @@
+//! The sizes of queues and buffers, as pure functions of a device's attributes.
+
+use crate::sys::{self, ibv_device_attr, ibv_port_attr};
+
+/// The largest frame: 8 KiB of payload and room for a header.
+pub const FRAME: usize = 8192 + 64;
+/// The inline sizes to try, in order. Verbs has no query for it, and more would widen every entry
+/// of a send queue.
+pub const INLINE_SIZES: [u32; 4] = [220, 96, 48, 0];
+/// Credits return in halves of a window, so two such messages at most are unread at once.
+const CREDIT_MESSAGES: u32 = 2;
+
+/// What one-sided operations can do on a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Abilities {
+    pub gather: u32,
+    pub transfer: u32,
+    /// Reads and atomics in flight on a connection, in either direction.
+    pub read_depth: u8,
+    pub atomics: bool,
+}
+
+pub fn abilities(device: &ibv_device_attr, port: &ibv_port_attr) -> Abilities {
+    let for_reads = if device.max_sge_rd > 0 { device.max_sge_rd } else { device.max_sge };
+    Abilities {
+        gather: device.max_sge.min(for_reads).clamp(1, 14) as u32,
+        transfer: port.max_msg_sz.min(1 << 30),
+        read_depth: device.max_qp_rd_atom.min(device.max_qp_init_rd_atom).clamp(1, 128) as u8,
+        atomics: device.atomic_cap != sys::IBV_ATOMIC_NONE,
+    }
+}
+
+/// The speed of a port in Mbit/s, or 0 if it is not known.
+pub fn rate(port: &ibv_port_attr) -> u32 {
+    let lanes = [1, 4, 8, 12, 2].get(port.active_width.trailing_zeros() as usize);
+    let speeds = [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000];
+    lanes.zip(speeds.get(port.active_speed.trailing_zeros() as usize)).map_or(0, |(lanes, each)| lanes * each)
+}
+
+/// The place of a partition in a port's table. Full membership is better than limited.
+pub fn partition_index(table: &[u16], key: u16) -> Option<u16> {
+    const FULL: u16 = 0x8000;
+    let find = |wanted| table.iter().position(|&entry| entry == wanted && entry & !FULL != 0);
+    find(key | FULL).or_else(|| find(key & !FULL)).map(|index| index as u16)
+}
+
+/// The queues of one endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Queues {
+    /// The frames that one peer may send before credits return.
+    pub window: u32,
+    /// The buffers of the shared receive queue; none if each connection has its own.
+    pub shared_receives: u32,
+    /// The buffers that frames are sent from, which also take the results of atomics.
+    pub send_slots: u32,
+    /// The requests in one send queue.
+    pub depth: u32,
+    /// The requests in all send queues together.
+    pub send_budget: u32,
+    /// The most connections that the completion queue has room for.
+    pub connections: u32,
+}
+
+impl Queues {
+    pub fn new(device: &ibv_device_attr, endpoints: u32, service: bool, memlock: Option<usize>) -> Self {
+        // Under a limit, buffers take a third of it at most, and the program's memory gets the rest.
+        let frames = memlock.map_or(u32::MAX, |limit| (limit / 3 / FRAME).min(1 << 20) as u32);
+        let (receives, send_slots) = if service { (32, 8) } else { (512, 128) };
+        let (receives, send_slots) = ((frames / 4 * 3).clamp(8, receives), (frames / 8).clamp(4, send_slots));
+        let (completions, per_queue) = (device.max_cqe.max(0) as u32, device.max_qp_wr.max(0) as u32);
+        let send_budget = (completions / 4).min(if service { 256 } else { 4096 });
+        let depth = per_queue.min(if service { 32 } else { 128 });
+
+        let receives = if device.max_srq > 0 { receives.min(device.max_srq_wr.max(0) as u32) } else { 0 };
+        let (window, connections) = if receives > 0 {
+            ((receives / 4).clamp(2, 64), endpoints)
+        } else {
+            let window = (frames.min(4096) / endpoints).clamp(4, if service { 4 } else { 32 });
+            (window, endpoints.min((completions - send_budget) / (window + CREDIT_MESSAGES)))
+        };
+        Self { window: window & !1, shared_receives: receives, send_slots, depth, send_budget, connections }
+    }
+
+    /// The receive buffers of each connection; none if they share a queue.
+    pub fn own_receives(&self) -> u32 {
+        if self.shared_receives > 0 { 0 } else { self.window + CREDIT_MESSAGES }
+    }
+
+    /// A place for every request that can be posted: an error completes the unsignalled ones too.
+    pub fn completions(&self) -> u32 {
+        self.send_budget + self.shared_receives + self.connections * self.own_receives()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ibv::zeroed;
+
+    fn nic(sge: [i32; 2], reads: [i32; 2], max_cqe: i32, max_srq_wr: i32, atomics: bool) -> ibv_device_attr {
+        ibv_device_attr {
+            max_sge: sge[0],
+            max_sge_rd: sge[1],
+            max_qp_rd_atom: reads[0],
+            max_qp_init_rd_atom: reads[1],
+            max_cqe,
+            max_srq: max_srq_wr.min(1),
+            max_srq_wr,
+            max_qp_wr: 4063,
+            atomic_cap: if atomics { sys::IBV_ATOMIC_HCA } else { sys::IBV_ATOMIC_NONE },
+            ..zeroed()
+        }
+    }
+
+    /// Like mlx5, irdma on an E810, and rxe.
+    fn nics() -> [ibv_device_attr; 3] {
+        [
+            nic([30, 30], [16, 16], 4_194_303, 32_767, true),
+            nic([13, 13], [256, 255], 1_048_574, 0, false),
+            nic([32, 32], [128, 128], 32_767, 16_384, true),
+        ]
+    }
+
+    #[test]
+    fn abilities_stay_within_the_device() {
+        let [mlx5, irdma, rxe] = nics();
+        let of = |device, max_msg_sz| {
+            let found = abilities(&device, &ibv_port_attr { max_msg_sz, ..zeroed() });
+            (found.gather, found.transfer, found.read_depth, found.atomics)
+        };
+        assert_eq!(of(mlx5, 1 << 30), (14, 1 << 30, 16, true));
+        assert_eq!(of(irdma, u32::MAX >> 1), (13, 1 << 30, 128, false));
+        assert_eq!(of(rxe, 1 << 23), (14, 1 << 23, 128, true));
+        assert_eq!(of(nic([6, 1], [32, 8], 99, 0, false), 1 << 30), (1, 1 << 30, 8, false));
+        assert_eq!(of(nic([6, 0], [32, 8], 99, 0, false), 1 << 30).0, 6);
+    }
+
+    #[test]
+    fn queues_fit_the_device_at_every_job_size() {
+        let bare = ibv_device_attr { max_srq: 0, ..nics()[2] };
+        for device in nics().into_iter().chain([bare]) {
+            for (endpoints, service) in
+                [(2, false), (2, true), (512, false), (200_000, false), (200_000, true)]
+            {
+                for memlock in [None, Some(8 << 20), Some(64 << 10)] {
+                    let queues = Queues::new(&device, endpoints, service, memlock);
+                    assert!(queues.completions() <= device.max_cqe as u32, "{queues:?}");
+                    assert!(queues.window >= 2 && queues.window.is_multiple_of(2), "{queues:?}");
+                    assert_eq!(queues.shared_receives == 0, device.max_srq == 0);
+                    let receives = queues.shared_receives + queues.own_receives();
+                    assert!(
+                        receives >= queues.window + CREDIT_MESSAGES,
+                        "one sender never meets an empty queue"
+                    );
+                    assert!(queues.connections >= endpoints.min(4000));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn both_endpoints_leave_half_of_the_usual_memlock_limit() {
+        let pinned = |service| {
+            let queues = Queues::new(&nics()[0], 64, service, Some(8 << 20));
+            (queues.shared_receives + queues.send_slots) as usize * FRAME
+        };
+        assert!(pinned(false) + pinned(true) < 4 << 20);
+    }
+
+    #[test]
+    fn rates_and_partitions_are_read_as_the_specification_codes_them() {
+        let of = |active_width, active_speed| rate(&ibv_port_attr { active_width, active_speed, ..zeroed() });
+        assert_eq!(
+            [of(2, 32), of(16, 64), of(2, 128), of(1, 1), of(0, 0)],
+            [100_000, 100_000, 400_000, 2_500, 0]
+        );
+        let table = [0x7fff, 0x0012, 0x8012, 0];
+        let found = [0x12, 0x8012, 0xffff, 0x13, 0].map(|key| partition_index(&table, key));
+        assert_eq!(found, [Some(2), Some(2), Some(0), None, None]);
+    }
+}

@@ -1,0 +1,1 @@
+//! Tests that need a fabric or an outside program. Internal to Weft.

@@ -1,0 +1,52 @@
+use std::sync::{Arc, LazyLock};
+
+use weft_btl_verbs::{Device, Options, Verbs};
+use weft_nic::Setup;
+use weft_transport::{Access, Atomic, Btl, Remote, Segment, Token};
+
+use crate::{End, HANG, Kind, conforms, job, setup};
+
+fn options() -> Options {
+    Options { device: std::env::var("WEFT_VERBS_DEVICE").ok(), ..Options::default() }
+}
+
+impl Kind for Verbs {
+    fn open(setup: Setup) -> Self {
+        static DEVICE: LazyLock<Arc<Device>> = LazyLock::new(|| Device::open(&options()).unwrap());
+        Verbs::open(&DEVICE, setup).unwrap()
+    }
+
+    fn card(&self) -> Vec<u8> {
+        Verbs::card(self)
+    }
+}
+
+crate::common_tests!(Verbs, "needs an RDMA device");
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn ranks_conform_with_no_shared_receive_queue() {
+    let (device, cards) =
+        (Device::open(&Options { no_shared_queue: true, ..options() }).unwrap(), Arc::default());
+    conforms(
+        [0, 1].map(|name| End::with(&cards, name, Verbs::open(&device, setup(&cards, name, HANG)).unwrap())),
+    );
+}
+
+#[test]
+#[ignore = "needs an RDMA device with atomics"]
+fn an_endpoint_reaches_its_own_memory_through_the_nic() {
+    let ([mut a, mut b], word) = (job::<Verbs, 2>([0, 1]), Segment::private(8).unwrap());
+    let at = Remote { peer: a.name, key: a.register(word.piece(), Access::Shared).remote, offset: 0 };
+    // SAFETY: the word is aligned, in the region just registered.
+    let add = |btl: &mut Verbs| unsafe { btl.atomic(Atomic::FetchAdd(5), &at, Token(0)) };
+    assert_eq!([a.complete(add), b.complete(add), a.complete(add)], [0, 5, 10]);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_setting_that_fits_no_port_is_named() {
+    let error = |options| Device::open(&options).err().expect("no port fits").to_string();
+    assert!(error(Options { device: Some("none_0".into()), ..options() }).contains("no RDMA device none_0"));
+    assert!(error(Options { partition: Some(0x7abc), ..options() }).contains("is not in partition 0x7abc"));
+}

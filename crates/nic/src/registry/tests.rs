@@ -1,0 +1,102 @@
+use std::ptr::null_mut;
+
+use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
+use weft_transport::Segment;
+
+use super::*;
+
+const LEN: usize = 1 << 20;
+
+/// A NIC that counts its registrations, and holds `room` of them.
+struct Nic {
+    registry: Registry<Arc<()>>,
+    live: Arc<()>,
+    room: usize,
+}
+
+impl Nic {
+    fn new() -> Self {
+        Self { registry: Registry { budget: 4 * LEN, ..Registry::default() }, live: Arc::new(()), room: 99 }
+    }
+
+    /// Whether a transfer had to pin its memory.
+    fn pins(&mut self, ptr: *mut u8, len: usize) -> bool {
+        let mut pinned = false;
+        let id = self.registry.register(Piece { ptr, len }, Access::Read, |_, _| {
+            pinned = true;
+            let fits = Arc::strong_count(&self.live) <= self.room;
+            fits.then(|| self.live.clone()).ok_or(io::ErrorKind::OutOfMemory.into())
+        });
+        self.registry.deregister(id.unwrap());
+        pinned
+    }
+
+    /// Has the memory cached, where the kernel lets it be watched; elsewhere it must never be.
+    fn warm(&mut self, ptr: *mut u8) {
+        // Other tests unmap at the same time, and the cache stands aside while they do.
+        let hit = (0..10_000).any(|_| {
+            std::thread::yield_now();
+            !self.pins(ptr, LEN)
+        });
+        assert_eq!(hit, Watch::get().is_some());
+    }
+}
+
+fn map(at: *mut u8, len: usize) -> *mut u8 {
+    let flags = MapFlags::PRIVATE | if at.is_null() { MapFlags::empty() } else { MapFlags::FIXED };
+    // SAFETY: a fixed address is one that the test mapped itself.
+    unsafe { mm::mmap_anonymous(at.cast(), len, ProtFlags::READ | ProtFlags::WRITE, flags) }.unwrap().cast()
+}
+
+#[test]
+fn every_way_of_losing_pages_drops_the_registration() {
+    let (mut nic, buffer) = (Nic::new(), map(null_mut(), LEN));
+    nic.warm(buffer);
+    map(buffer.wrapping_add(LEN / 2), LEN / 2);
+    assert!(nic.pins(buffer, LEN), "mapped over");
+
+    nic.warm(buffer);
+    // SAFETY: the test's own mapping, which nothing refers to.
+    unsafe { mm::madvise(buffer.cast(), LEN, Advice::LinuxDontNeed) }.unwrap();
+    assert!(nic.pins(buffer, LEN), "discarded");
+
+    map(buffer, LEN);
+    nic.warm(buffer);
+    let (flags, other) = (MremapFlags::MAYMOVE, map(null_mut(), LEN));
+    // SAFETY: as above.
+    unsafe { mm::mremap_fixed(other.cast(), LEN, LEN, flags, buffer.cast()) }.unwrap();
+    assert!(nic.pins(buffer, LEN), "moved over");
+}
+
+#[test]
+fn more_changes_than_the_log_holds_drop_everything() {
+    let (mut nic, buffer, busy) = (Nic::new(), map(null_mut(), LEN), map(null_mut(), LEN));
+    nic.warm(busy);
+    nic.warm(buffer);
+    map(buffer, LEN);
+    for _ in 0..100 {
+        // SAFETY: the test's own mapping, which nothing refers to.
+        unsafe { mm::madvise(busy.cast(), LEN, Advice::LinuxDontNeed) }.unwrap();
+    }
+    assert!(nic.pins(buffer, LEN));
+}
+
+#[test]
+fn memory_behind_a_file_is_never_cached_but_a_window_serves_transfers() {
+    let (mut nic, segment) = (Nic::new(), Segment::private(LEN).unwrap());
+    let whole = segment.piece();
+    assert!((0..3).all(|_| nic.pins(whole.ptr, LEN)));
+    let window = nic.registry.register(whole, Access::Shared, |_, _| Ok(Arc::new(()))).unwrap();
+    assert!(!nic.pins(whole.ptr.wrapping_add(100), 100));
+    nic.registry.deregister(window);
+    assert!(nic.pins(whole.ptr.wrapping_add(100), 100));
+}
+
+#[test]
+fn the_cache_keeps_to_its_budget_and_gives_way() {
+    let (mut nic, buffers) = (Nic::new(), map(null_mut(), 9 * LEN));
+    (0..8).for_each(|i| nic.warm(buffers.wrapping_add(i * LEN)));
+    assert!(Arc::strong_count(&nic.live) <= 1 + 4);
+    nic.room = 1;
+    assert!(nic.pins(buffers.wrapping_add(8 * LEN), LEN));
+}
