@@ -5,7 +5,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use weft_transport::{Directory, Error, Peer, Result};
 
 /// Raised whenever a card, a handshake or the header of a frame changes.
-const WIRE_VERSION: u8 = 1;
+pub const WIRE_VERSION: u8 = 1;
 
 /// A random number that an endpoint publishes only in its card. Cards travel through the launcher,
 /// so whoever quotes it belongs to the job.
@@ -37,17 +37,23 @@ pub fn seal_card<T: Pod>(fixed: &T, rest: &[u8]) -> Vec<u8> {
 /// Fetches what `peer` [sealed](seal_card).
 pub fn open_card<T: Pod>(directory: &dyn Directory, peer: Peer) -> Result<(T, Vec<u8>)> {
     match directory.card(peer)?.split_first() {
-        Some((&version, _)) if version != WIRE_VERSION => Err(Error::failed(format_args!(
-            "{} speaks wire version {version} and this rank speaks {WIRE_VERSION}; \
-             run the same version of Weft on every host",
-            directory.describe(peer)
-        ))),
+        Some((&version, _)) if version != WIRE_VERSION => {
+            Err(other_version(&directory.describe(peer), version))
+        }
         Some((_, body)) if body.len() >= size_of::<T>() => {
             let (fixed, rest) = body.split_at(size_of::<T>());
             Ok((bytemuck::pod_read_unaligned(fixed), rest.to_vec()))
         }
         _ => Err(Error::malformed("address", peer)),
     }
+}
+
+/// The refusal of a `peer` that speaks `version`.
+pub fn other_version(peer: &str, version: u8) -> Error {
+    Error::failed(format_args!(
+        "{peer} speaks wire version {version} and this rank speaks {WIRE_VERSION}; \
+         run the same version of Weft on every host"
+    ))
 }
 
 #[cfg(test)]

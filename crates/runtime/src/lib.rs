@@ -36,7 +36,8 @@ impl Runtime {
         // A rank always reaches itself through shared memory.
         let neighbours = if settings.btls.shm { on_host } else { vec![me] };
         let needs_network = neighbours.len() < ranks as usize;
-        let opening = needs_network.then(|| network::open(job, &settings)).transpose()?;
+        let networks = needs_network.then(|| network::open(job, &settings, &neighbours)).transpose()?;
+        let [own_network, service_network] = networks.map_or([None, None], |networks| networks.map(Some));
 
         let host = Arc::new(share_host(job, &neighbours)?);
         let config = weft_btl_shm::Config { dedicated, single_copy: settings.single_copy };
@@ -44,10 +45,6 @@ impl Runtime {
         let service = Shm::open(host, me.service(ranks), config)?;
         job.fence().map_err(Error::failed)?;
 
-        let [own_network, service_network] = match opening {
-            Some(opening) => opening.finish()?.map(Some),
-            None => [None, None],
-        };
         if settings.verbose {
             let count = neighbours.len();
             eprintln!(

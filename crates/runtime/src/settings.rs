@@ -1,13 +1,23 @@
 //! The `WEFT_*` environment variables.
 
+use std::time::Duration;
+
+use weft_btl_verbs::Options;
+
 /// Every setting, with what it does.
 pub const KNOWN: &[(&str, &str)] = &[
     ("WEFT_BTL", "the BTLs that may be used: shm, verbs, ofi, or a list of them"),
     ("WEFT_CC", "the C compiler behind mpicc and oshcc"),
+    ("WEFT_CONNECT_TIMEOUT", "the seconds that a rank on another host may take to answer a first connection"),
     ("WEFT_CXX", "the C++ compiler behind mpicxx and oshc++"),
     ("WEFT_SINGLE_COPY", "0 keeps shared memory from using process_vm_readv and process_vm_writev"),
     ("WEFT_SSH", "the remote shell that starts ranks on other hosts"),
+    ("WEFT_SUBNET", "the IP network to use between hosts, over RoCE or libfabric: 10.1.0.0/16"),
     ("WEFT_VERBOSE", "1 says which BTL was chosen for each peer, and why"),
+    ("WEFT_VERBS_DEVICE", "the RDMA device, or one port of it: mlx5_0 or mlx5_0:2"),
+    ("WEFT_VERBS_PKEY", "the InfiniBand partition key"),
+    ("WEFT_VERBS_SL", "the service level, from 0 to 15"),
+    ("WEFT_VERBS_TC", "the traffic class, from 0 to 255"),
 ];
 
 /// The BTLs that may be used.
@@ -28,6 +38,10 @@ pub struct Btls {
 pub struct Settings {
     /// `WEFT_BTL`.
     pub btls: Btls,
+    /// `WEFT_CONNECT_TIMEOUT`.
+    pub connect_timeout: Duration,
+    /// `WEFT_SUBNET` and `WEFT_VERBS_*`.
+    pub network: Options,
     /// `WEFT_SINGLE_COPY`.
     pub single_copy: bool,
     /// `WEFT_VERBOSE`.
@@ -40,6 +54,9 @@ impl Settings {
         let any = Btls { shm: true, verbs: true, ofi: true, named: false };
         Ok(Self {
             btls: read("WEFT_BTL", "shm, verbs, ofi, or a list of them with commas", btls)?.unwrap_or(any),
+            connect_timeout: read("WEFT_CONNECT_TIMEOUT", "a positive number of seconds", seconds)?
+                .unwrap_or(Duration::from_secs(45)),
+            network: network()?,
             single_copy: read("WEFT_SINGLE_COPY", "0 or 1", switch)?.unwrap_or(true),
             verbose: read("WEFT_VERBOSE", "0 or 1", switch)?.unwrap_or(false),
         })
@@ -71,6 +88,27 @@ pub fn switch(value: &str) -> Option<bool> {
     }
 }
 
+fn seconds(value: &str) -> Option<Duration> {
+    Duration::try_from_secs_f64(value.parse().ok()?).ok().filter(|time| !time.is_zero())
+}
+
+/// Parses a number in decimal, or in hexadecimal after `0x`.
+fn number<T: TryFrom<u32>>(value: &str) -> Option<T> {
+    value.strip_prefix("0x").map_or(value.parse(), |hex| u32::from_str_radix(hex, 16)).ok()?.try_into().ok()
+}
+
+fn network() -> Result<Options, String> {
+    let level = |value: &str| number(value).filter(|&level| level < 16);
+    Ok(Options {
+        device: read("WEFT_VERBS_DEVICE", "a name", |name| Some(name.into()))?,
+        subnet: read("WEFT_SUBNET", "a subnet such as 10.1.0.0/16", |subnet| subnet.parse().ok())?,
+        partition: read("WEFT_VERBS_PKEY", "a key such as 0x8001", number)?,
+        service_level: read("WEFT_VERBS_SL", "a number from 0 to 15", level)?.unwrap_or(0),
+        traffic_class: read("WEFT_VERBS_TC", "a number from 0 to 255", number)?.unwrap_or(0),
+        no_shared_queue: false,
+    })
+}
+
 fn btls(list: &str) -> Option<Btls> {
     list.split(',').try_fold(Btls { shm: false, verbs: false, ofi: false, named: true }, |btls, name| {
         match name.trim().to_ascii_lowercase().as_str() {
@@ -85,6 +123,18 @@ fn btls(list: &str) -> Option<Btls> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn numbers_and_times_stay_in_range() {
+        assert_eq!(
+            ["0x8001", "12", "65536", "-1", "0x"].map(number::<u16>),
+            [Some(0x8001), Some(12), None, None, None]
+        );
+        assert_eq!(
+            ["0.5", "0", "-1", "inf"].map(seconds),
+            [Some(Duration::from_millis(500)), None, None, None]
+        );
+    }
 
     #[test]
     fn a_list_of_btls_allows_those_alone() {

@@ -67,7 +67,7 @@ pub fn library() -> Result<&'static Library> {
 pub fn error(number: i32) -> io::Error {
     match library() {
         Ok(library) if number >= FI_EOTHER as i32 => {
-        // SAFETY: the function returns a static string for every number.
+            // SAFETY: the function returns a static string for every number.
             io::Error::other(unsafe { text((library.strerror)(number)) })
         }
         _ => io::Error::from_raw_os_error(number),

@@ -263,10 +263,10 @@ impl Port {
 
     /// The descriptor to sleep on, if the provider has one, and whether sleeping is safe now.
     pub fn try_wait(&mut self) -> Option<(RawFd, bool)> {
-let fd = self.wait?;
-// SAFETY: the queue is open, and has a wait object.
-let status = unsafe { call!(self.fabric.raw.ptr(), ops.trywait(&mut self.queue.fid(), 1)) };
-Some((fd, status == 0))
+        let fd = self.wait?;
+        // SAFETY: the queue is open, and has a wait object.
+        let status = unsafe { call!(self.fabric.raw.ptr(), ops.trywait(&mut self.queue.fid(), 1)) };
+        Some((fd, status == 0))
     }
 }
 
