@@ -61,11 +61,18 @@ pub fn memlock_limit() -> Option<usize> {
     getrlimit(Resource::Memlock).current.map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX))
 }
 
+const RAISE_MEMLOCK: &str = "raise it with ulimit -l";
+
+/// Whether `error` ends in the [remedy](pin_remedy) for the memlock limit.
+pub fn blames_memlock(error: &Error) -> bool {
+    error.to_string().ends_with(RAISE_MEMLOCK)
+}
+
 /// The cause and the remedy, for a call that failed to pin memory.
 pub fn pin_remedy(why: &io::Error) -> String {
     match (why.raw_os_error(), memlock_limit()) {
         (Some(libc::ENOMEM | libc::EPERM), Some(limit)) => {
-            format!("the memlock limit is {}; raise it with ulimit -l", size(limit))
+            format!("the memlock limit is {}; {RAISE_MEMLOCK}", size(limit))
         }
         _ => why.to_string(),
     }

@@ -84,12 +84,15 @@ impl<H> Registry<H> {
         // Watching comes before pinning, so that no change falls between the two.
         let keep = settled && memory.len <= self.budget && self.is_watched(&range);
         let mut attempt = |access| pin(memory, access);
-        let (handle, keep) = match attempt(if keep { Access::Write } else { access }) {
+        let wanted = if keep { Access::Write } else { access };
+        let (handle, keep) = match attempt(wanted) {
             Ok(handle) => (handle, keep),
-            // The cache may hold what the limit allows, or the memory may have become read-only.
-            Err(_) if keep || !self.cache.is_empty() => {
+            // The memory may have become read-only.
+            Err(why) if why.raw_os_error() == Some(libc::EFAULT) && keep => (attempt(access)?, false),
+            // The cache may hold what the limit allows.
+            Err(why) if why.raw_os_error() != Some(libc::EFAULT) && !self.cache.is_empty() => {
                 self.cache.clear();
-                (attempt(access)?, keep && access == Access::Write)
+                (attempt(wanted)?, keep)
             }
             Err(why) => return Err(why),
         };

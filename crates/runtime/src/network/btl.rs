@@ -1,14 +1,15 @@
 //! One endpoint's network BTLs, as one BTL.
 
 use std::os::fd::RawFd;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use weft_btl_ofi::Ofi;
 use weft_btl_verbs::{Address, Verbs};
+use weft_nic::blames_memlock;
 use weft_pmi::Job;
 use weft_transport::{
-    Access, Atomic, Btl, Limits, LocalKey, Peer, Piece, Posted, Region, Remote, Result, Sink, Token,
+    Access, Atomic, Btl, Error, Limits, LocalKey, Peer, Piece, Posted, Region, Remote, Result, Sink, Token,
 };
 
 use super::survey::Port;
@@ -20,13 +21,13 @@ pub struct Network {
     ofi: Option<Ofi>,
     /// Present if it has both.
     mix: Option<Mix>,
+    job: Arc<Job>,
 }
 
 /// Which ranks verbs reaches, found out on first use.
 struct Mix {
     by_verbs: Vec<Option<bool>>,
     address: Address,
-    job: Arc<Job>,
     btls: Btls,
 }
 
@@ -49,19 +50,30 @@ impl Network {
         job: &Arc<Job>,
         btls: Btls,
     ) -> Self {
-        let mix =
-            |address| Mix { by_verbs: vec![None; job.size() as usize], address, job: job.clone(), btls };
-        Self { mix: address.filter(|_| ofi.is_some()).map(mix), verbs, ofi }
+        let mix = |address| Mix { by_verbs: vec![None; job.size() as usize], address, btls };
+        Self { mix: address.filter(|_| ofi.is_some()).map(mix), verbs, ofi, job: job.clone() }
     }
 
     #[inline]
     pub(super) fn uses_verbs(&mut self, peer: Peer) -> bool {
-        let Some(Mix { by_verbs, address, job, btls }) = &mut self.mix else { return self.verbs.is_some() };
-        let rank = peer.0 % job.size();
+        let Some(Mix { by_verbs, address, btls }) = &mut self.mix else { return self.verbs.is_some() };
+        let (job, rank) = (&self.job, peer.0 % self.job.size());
         // If the launcher cannot be asked, libfabric will say so when it needs a card.
         let reaches =
             || matches!(Port::of(job, rank, *btls), Ok(Port::Up(theirs)) if address.reaches(&theirs));
         *by_verbs[rank as usize].get_or_insert_with(reaches)
+    }
+
+    /// A refused registration only slows the job, which the user would never learn the cause of.
+    #[cold]
+    fn warn_of_memlock(&self, why: &Error) {
+        static WARNED: Once = Once::new();
+        if blames_memlock(why) {
+            let (rank, host) = (self.job.rank(), self.job.hostname());
+            WARNED.call_once(|| {
+                eprintln!("weft: rank {rank} ({host}): warning: {why}. Until then, data is copied")
+            });
+        }
     }
 }
 
@@ -83,7 +95,8 @@ impl Btl for Network {
 
     unsafe fn register(&mut self, peer: Peer, memory: Piece, access: Access) -> Result<Region> {
         // SAFETY: the caller's promise.
-        route!(self, peer, |btl| unsafe { btl.register(peer, memory, access) })
+        let region = route!(self, peer, |btl| unsafe { btl.register(peer, memory, access) });
+        region.inspect_err(|why| self.warn_of_memlock(why))
     }
 
     fn deregister(&mut self, key: LocalKey) {

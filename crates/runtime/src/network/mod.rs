@@ -13,7 +13,7 @@ pub use btl::Network;
 use survey::{Coverage, Port, Verdict};
 use weft_btl_ofi::{Choice, Fabric, Offer, Ofi, Providers};
 use weft_btl_verbs::{Device, Verbs};
-use weft_nic::{Setup, memlock_limit};
+use weft_nic::{Setup, blames_memlock};
 use weft_pmi::{Job, MAX_VALUE};
 use weft_transport::{Directory, Error, Peer, Result};
 
@@ -106,9 +106,11 @@ pub fn open(job: &Arc<Job>, settings: &Settings, neighbours: &[Peer]) -> Result<
     })?;
     let Verdict { coverage, why } = Verdict::decode(&verdict);
 
+    // A limit that is too low for verbs is too low for any other NIC.
+    let may_pin = !verbs.as_ref().is_err_and(blames_memlock);
     // A BTL that was named must start, even where it is not needed.
     let ofi = match (coverage == Coverage::All && !btls.named, btls.ofi) {
-        (false, true) => Some(open_ofi(job, settings).map_err(|cause| {
+        (false, true) => Some(open_ofi(job, settings, may_pin).map_err(|cause| {
             if btls.named {
                 named("ofi", cause)
             } else {
@@ -167,7 +169,7 @@ fn open_verbs(job: &Arc<Job>, settings: &Settings) -> Result<(Arc<Device>, [Verb
     Ok((device, both))
 }
 
-fn open_ofi(job: &Arc<Job>, settings: &Settings) -> Result<(Arc<Fabric>, [Ofi; 2])> {
+fn open_ofi(job: &Arc<Job>, settings: &Settings, may_pin: bool) -> Result<(Arc<Fabric>, [Ofi; 2])> {
     let providers = Providers::find(2 * job.size() as usize, settings.network.subnet)?;
     // Hosts count in the order of their lowest ranks, which speak for them.
     let mut speakers = Vec::new();
@@ -177,8 +179,6 @@ fn open_ofi(job: &Arc<Job>, settings: &Settings) -> Result<(Arc<Fabric>, [Ofi; 2
         }
     }
     if speakers.contains(&job.rank()) {
-        // A limit that is too low for verbs is too low for any other NIC.
-        let may_pin = settings.btls.named || memlock_limit().is_none_or(|limit| limit >= 1 << 20);
         let offers = providers.offers().iter().filter(|offer| may_pin || offer.is_tcp());
         publish(job, "offers", &list(offers))?;
     }
