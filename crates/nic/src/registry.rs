@@ -2,10 +2,10 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use slab::Slab;
-use weft_transport::{Access, Piece};
+use weft_transport::{Access, Piece, Segment};
 
 use crate::maps::{self, Extent};
 use crate::memlock_limit;
@@ -23,11 +23,14 @@ pub struct Pinned<H> {
     pub range: Range<usize>,
     /// The BTL's own part.
     pub handle: H,
+    /// The life of its [`Segment`], if the memory is Weft's own and so needs no watching.
+    segment: Option<Weak<usize>>,
 }
 
 /// The registrations of one endpoint: those in use, and a cache.
 ///
-/// Only private anonymous memory is cached, and only while the kernel reports its unmapping.
+/// Of the program's memory only what is private and anonymous is cached, and only if the kernel
+/// reports its unmapping.
 pub struct Registry<H> {
     /// Each with whether it is [`Access::Shared`], and so serves any transfer within it.
     in_use: Slab<(Arc<Pinned<H>>, bool)>,
@@ -82,7 +85,10 @@ impl<H> Registry<H> {
         }
 
         // Watching comes before pinning, so that no change falls between the two.
-        let keep = settled && memory.len <= self.budget && self.is_watched(&range);
+        let segment = Segment::holding(memory);
+        let keep = !lasting
+            && memory.len <= self.budget
+            && (segment.is_some() || settled && self.is_watched(&range));
         let mut attempt = |access| pin(memory, access);
         let wanted = if keep { Access::Write } else { access };
         let (handle, keep) = match attempt(wanted) {
@@ -96,7 +102,7 @@ impl<H> Registry<H> {
             }
             Err(why) => return Err(why),
         };
-        let pinned = Arc::new(Pinned { range, handle });
+        let pinned = Arc::new(Pinned { range, handle, segment });
         if keep {
             self.remember(pinned.clone());
         }
@@ -115,6 +121,7 @@ impl<H> Registry<H> {
 
     /// Drops the cached registrations of pages that the program has given back.
     pub fn sweep(&mut self) {
+        self.cache.retain(|pinned| pinned.segment.as_ref().is_none_or(|life| life.strong_count() > 0));
         let Some(watch) = self.watch else { return };
         watch.changes(&mut self.seen, |lost| {
             self.cache.retain(|pinned| apart(&pinned.range, &lost));
@@ -123,7 +130,9 @@ impl<H> Registry<H> {
     }
 
     fn find(&mut self, range: &Range<usize>, settled: bool) -> Option<Arc<Pinned<H>>> {
-        if settled && let Some(place) = self.cache.iter().rposition(|pinned| covers(&pinned.range, range)) {
+        let serves =
+            |pinned: &Arc<Pinned<H>>| covers(&pinned.range, range) && (settled || pinned.segment.is_some());
+        if let Some(place) = self.cache.iter().rposition(serves) {
             self.cache[place..].rotate_left(1);
             return self.cache.last().cloned();
         }

@@ -1,8 +1,9 @@
 //! Memory that Weft owns: ranges of a memfd, so that other processes can map them.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, ftruncate, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
@@ -55,6 +56,12 @@ impl Drop for Mapping {
     }
 }
 
+/// The end of every segment of this process, by its start.
+fn segments() -> MutexGuard<'static, BTreeMap<usize, Arc<usize>>> {
+    static SEGMENTS: Mutex<BTreeMap<usize, Arc<usize>>> = Mutex::new(BTreeMap::new());
+    SEGMENTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Zeroed, page-aligned memory that costs nothing until it is touched, and is given back on drop.
 #[derive(Debug)]
 pub struct Segment {
@@ -97,7 +104,17 @@ impl Segment {
 
     /// A segment on whole, unused pages of `file`. `lease` is dropped when they are unused again.
     pub fn in_file(file: Arc<OwnedFd>, offset: u64, len: usize, lease: Option<Arc<()>>) -> Result<Self> {
-        Ok(Self { mapping: Mapping::new(file.as_fd(), offset, len)?, file, offset, _lease: lease })
+        let mapping = Mapping::new(file.as_fd(), offset, len)?;
+        let start = mapping.start.as_ptr() as usize;
+        segments().insert(start, Arc::new(start + len));
+        Ok(Self { mapping, file, offset, _lease: lease })
+    }
+
+    /// If `memory` lies in a segment, a token that lives for as long as its pages stay the same.
+    pub fn holding(memory: Piece) -> Option<Weak<usize>> {
+        let (segments, start) = (segments(), memory.ptr as usize);
+        let (_, end) = segments.range(..=start).next_back()?;
+        (start + memory.len <= **end).then(|| Arc::downgrade(end))
     }
 
     /// The whole segment.
@@ -113,6 +130,7 @@ impl Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
+        segments().remove(&(self.mapping.start.as_ptr() as usize));
         let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         if fallocate(&self.file, hole, self.offset, self.mapping.len as u64).is_err() {
             // The range still holds old bytes, so it must never be handed out as zeroed: leak it whole.

@@ -84,7 +84,8 @@ impl Providers {
         let status = unsafe {
             let hints = Info::new((library.dupinfo)(null()), library)?;
             let wanted = &mut *hints.0.as_ptr();
-            wanted.caps = FI_MSG | FI_RMA | FI_LOCAL_COMM | FI_REMOTE_COMM;
+            // Asking for FI_REMOTE_COMM would hide the loopback interface.
+            wanted.caps = FI_MSG | FI_RMA;
             wanted.mode = FI_CONTEXT | FI_CONTEXT2;
             (*wanted.ep_attr).type_ = FI_EP_RDM;
             let domain = &mut *wanted.domain_attr;

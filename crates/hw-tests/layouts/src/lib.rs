@@ -9,8 +9,17 @@ use std::mem::offset_of;
 
 use rdma_sys as theirs;
 
-fn size_of_field<T, F>(_: fn(&T) -> *const F) -> usize {
+fn size_of_target<F>(_: *const F) -> usize {
     size_of::<F>()
+}
+
+/// The offset and the size of a field.
+macro_rules! place {
+    ($type:ty, $($field:ident).+) => {{
+        let room = std::mem::MaybeUninit::<$type>::uninit();
+        // SAFETY: the field lies in `room`, and is not read.
+        (offset_of!($type, $($field).+), size_of_target(unsafe { &raw const (*room.as_ptr()).$($field).+ }))
+    }};
 }
 
 /// A field is `ours = theirs` where the two bindings name it differently.
@@ -25,11 +34,8 @@ macro_rules! agree {
     )*};
     (@field $name:ident, $($field:ident).+) => { agree!(@field $name, $($field).+, $($field).+) };
     (@field $name:ident, $($field:ident).+, $($other:ident).+) => {
-        assert_eq!(
-            (offset_of!(ours::$name, $($field).+), size_of_field(|it: &ours::$name| &raw const it.$($field).+)),
-            (offset_of!(theirs::$name, $($other).+), size_of_field(|it: &theirs::$name| &raw const it.$($other).+)),
-            stringify!($name.$($field).+)
-        );
+        assert_eq!(place!(ours::$name, $($field).+), place!(theirs::$name, $($other).+), 
+            stringify!($name.$($field).+));
     };
 }
 

@@ -12,8 +12,7 @@ use std::time::{Duration, Instant};
 
 use weft_nic::Setup;
 use weft_transport::{
-    Access, Btl, Directory, Error, Peer, Piece, Posted, Region, Remote, Result, Segment, Sink, Token,
-    sleep_on,
+    Access, Btl, Directory, Error, Peer, Piece, Posted, Region, Remote, Result, Sink, Token, sleep_on,
 };
 
 const RANKS: u32 = 4;
@@ -197,17 +196,16 @@ fn many_senders_at_once_lose_nothing<B: Kind>() {
 }
 
 fn a_buffer_that_is_mapped_again_or_forked_gives_new_bytes<B: Kind>() {
-    let ([mut a, mut b], reserved) = (job::<B, 2>([0, 1]), Segment::private(256 << 10).unwrap());
-    let Piece { ptr, len } = reserved.piece();
+    let ([mut a, mut b], len) = (job::<B, 2>([0, 1]), 256 << 10);
+    let mut ptr = std::ptr::null_mut::<u8>();
     for round in 1..=6 {
         // SAFETY: the range is the test's own, and the child only exits.
         unsafe {
             if round % 2 == 1 {
-                let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-                assert_eq!(
-                    libc::mmap(ptr.cast(), len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0),
-                    ptr.cast()
-                );
+                let flags =
+                    libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | if round == 1 { 0 } else { libc::MAP_FIXED };
+                ptr = libc::mmap(ptr.cast(), len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0).cast();
+                assert_ne!(ptr.cast(), libc::MAP_FAILED);
                 ptr.write_bytes(round, len);
             } else {
                 let child = libc::fork();
@@ -219,7 +217,7 @@ fn a_buffer_that_is_mapped_again_or_forked_gives_new_bytes<B: Kind>() {
                 assert_eq!(libc::waitpid(child, std::ptr::null_mut(), 0), child);
             }
         }
-        assert!(a.fetch(&mut b, reserved.piece()) == vec![round; len], "round {round}");
+        assert!(a.fetch(&mut b, Piece { ptr, len }) == vec![round; len], "round {round}");
     }
 }
 

@@ -1,7 +1,8 @@
+use std::os::fd::AsFd;
 use std::ptr::null_mut;
 
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
-use weft_transport::Segment;
+use weft_transport::Mapping;
 
 use super::*;
 
@@ -83,13 +84,23 @@ fn more_changes_than_the_log_holds_drop_everything() {
 
 #[test]
 fn memory_behind_a_file_is_never_cached_but_a_window_serves_transfers() {
-    let (mut nic, segment) = (Nic::new(), Segment::private(LEN).unwrap());
-    let whole = segment.piece();
+    let (mut nic, file) = (Nic::new(), Segment::sparse_file(LEN as u64).unwrap());
+    let mapping = Mapping::new(file.as_fd(), 0, LEN).unwrap();
+    let whole = mapping.piece();
     assert!((0..3).all(|_| nic.pins(whole.ptr, LEN)));
     let window = nic.registry.register(whole, Access::Shared, |_, _| Ok(Arc::new(()))).unwrap();
     assert!(!nic.pins(whole.ptr.wrapping_add(100), 100));
     nic.registry.deregister(window);
     assert!(nic.pins(whole.ptr.wrapping_add(100), 100));
+}
+
+#[test]
+fn a_segment_is_cached_until_it_is_dropped() {
+    let (mut nic, segment) = (Nic::new(), Segment::private(LEN).unwrap());
+    assert_eq!([(); 2].map(|()| nic.pins(segment.piece().ptr, LEN)), [true, false]);
+    drop(segment);
+    nic.registry.sweep();
+    assert_eq!(Arc::strong_count(&nic.live), 1);
 }
 
 #[test]
