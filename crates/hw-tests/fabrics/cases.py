@@ -27,8 +27,18 @@ class Site:
         where = ["-x", f"WEFT_BTL={self.btl}"] if one_host else ["-host", ",".join(self.hosts)]
         return [str(self.prefix / "bin/mpiexec"), *where, *(word for s in settings for word in ("-x", s))]
 
-    def traffic(self, patterns: str, *settings: str, ranks: int = 2, under: Command = (), fails: bool = False) -> str:
-        command = [*self.mpiexec(*settings), "-v", "-n", str(ranks), *under, WORK / "traffic", *patterns.split()]
+    def traffic(
+        self, patterns: str, *settings: str, ranks: int = 2, under: Command = (), fails: bool = False
+    ) -> str:
+        command = [
+            *self.mpiexec(*settings),
+            "-v",
+            "-n",
+            str(ranks),
+            *under,
+            WORK / "traffic",
+            *patterns.split(),
+        ]
         output = run(command, fails=fails)
         expect(fails or RIGHT in output, output)
         return output
@@ -115,7 +125,11 @@ def gets_answer_while_the_target_is_stopped(site: Site) -> None:
         expect(re.fullmatch(r"pid \d+\n", line), line + ("" if line.startswith("pid") else job.stdout.read()))
         pid = line.split()[1]
         is_stopped = f"grep -q '^State:.T' /proc/{pid}/status"
-        with changed(target, f"kill -STOP {pid}; until {is_stopped}; do sleep 0.1; done", f"{is_stopped} && kill -CONT {pid}"):
+        with changed(
+            target,
+            f"kill -STOP {pid}; until {is_stopped}; do sleep 0.1; done",
+            f"{is_stopped} && kill -CONT {pid}",
+        ):
             before = counters(target) if soft else {}
             print(file=job.stdin, flush=True)
             says(job.stdout.readline(), "^0 wrong in 400 gets")
@@ -157,17 +171,30 @@ def gid_tables_may_differ(site: Site) -> None:
 def a_host_without_rdma_is_reached_over_tcp(site: Site) -> None:
     with changed(site.hosts[1], "rdma link delete rxe0", "rdma link add rxe0 type rxe netdev eth0"):
         output = site.traffic("sizes", ranks=4)
-    says(output, "rank 0 .*: shm to 2", r"rank 0 .*: ofi to 2 of 4 ranks, with provider tcp.* because rank 2 \(node1\) has no")
+    says(
+        output,
+        "rank 0 .*: shm to 2",
+        r"rank 0 .*: ofi to 2 of 4 ranks, with provider tcp.* because rank 2 \(node1\) has no",
+    )
     expect(output.count("warning: falling back from RDMA to TCP") == 1, output)
 
 
 def three_btls_mix_in_one_job(site: Site) -> None:
     # Each guest stands for two hosts, and the last rank cannot find its device.
     hosts = ",".join([*site.hosts[:1] * 2, site.hosts[1], "10.0.0.2"])
-    program = [WORK / "traffic", "sizes"]
+    program: Command = [WORK / "traffic", "sizes"]
     last = ["-n", "1", "-env", "WEFT_VERBS_DEVICE", "none_0"]
-    output = run([site.prefix / "bin/mpiexec", "-v", "-host", hosts, "-n", "3", *program, ":", *last, *program])
-    says(output, RIGHT, "rank 0 .*: shm to 2", "rank 0 .*: verbs to 1", "rank 0 .*: ofi to 1", "rank 3 .*: ofi to 3")
+    output = run(
+        [site.prefix / "bin/mpiexec", "-v", "-host", hosts, "-n", "3", *program, ":", *last, *program]
+    )
+    says(
+        output,
+        RIGHT,
+        "rank 0 .*: shm to 2",
+        "rank 0 .*: verbs to 1",
+        "rank 0 .*: ofi to 1",
+        "rank 3 .*: ofi to 3",
+    )
 
 
 def ofi_runs_over_verbs(site: Site) -> None:
@@ -179,13 +206,22 @@ def a_low_memlock_limit_is_named(site: Site) -> None:
         return ["prlimit", f"--memlock={size}", "setpriv", "--bounding-set=-ipc_lock"]
 
     output = site.traffic("sizes", "WEFT_BTL=verbs", under=limited(64 << 10), fails=True)
-    says(output, r"rank \d \(node\d\).*cannot register .* with rxe0: the memlock limit is 64 KiB; raise it with ulimit -l")
-    says(site.traffic("huge", under=limited(8 << 20)), "warning: cannot register 9 MiB with rxe0: the memlock limit is 8 MiB")
+    says(
+        output,
+        r"rank \d \(node\d\).*cannot register .* with rxe0: the memlock limit is 64 KiB; raise it with ulimit -l",
+    )
+    says(
+        site.traffic("huge", under=limited(8 << 20)),
+        "warning: cannot register 9 MiB with rxe0: the memlock limit is 8 MiB",
+    )
 
 
 def an_unusable_port_is_named(site: Site) -> None:
     local = Site(site.prefix, site.hosts[:1] * 2, "verbs")
-    says(local.traffic("sizes", "WEFT_SUBNET=10.9.0.0/16", fails=True), r"\(node0\).*rxe0 port 1 has no usable GID")
+    says(
+        local.traffic("sizes", "WEFT_SUBNET=10.9.0.0/16", fails=True),
+        r"\(node0\).*rxe0 port 1 has no usable GID",
+    )
     with changed(site.hosts[0], "ip link set eth0 down", "ip link set eth0 up"):
         says(local.traffic("sizes", fails=True), r"\(node0\).*rxe0 port 1 is down; check")
 

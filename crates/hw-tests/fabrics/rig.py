@@ -66,10 +66,14 @@ def compile_program(prefix: Path, name: str) -> None:
 
 
 def has_device() -> bool:
-    return any("ACTIVE" in state.read_text() for state in Path("/sys/class/infiniband").glob("*/ports/*/state"))
+    return any(
+        "ACTIVE" in state.read_text() for state in Path("/sys/class/infiniband").glob("*/ports/*/state")
+    )
 
 
 def in_guests(command: Command, limit: int) -> int:
     """Runs a command on the first of two guests, and returns its status."""
-    runner = [HERE.parent / "guests/run", "--nodes=2", f"--limit={limit}", "--"]
-    return subprocess.run([*runner, "env", f"CARGO_TARGET_DIR={WORK.parent}", *command], cwd=WORK, check=False).returncode
+    runner: Command = [HERE.parent / "guests/run", "--nodes=2", f"--limit={limit}", "--"]
+    return subprocess.run(
+        [*runner, "env", f"CARGO_TARGET_DIR={WORK.parent}", *command], cwd=WORK, check=False
+    ).returncode
