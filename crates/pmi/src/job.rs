@@ -127,14 +127,19 @@ impl Job {
         value.ok_or_else(|| Error::NotPublished { rank, key: key.to_owned() })
     }
 
+    /// Prints a line on standard error, after this rank's name and in one write.
+    pub fn say(&self, message: &str) {
+        let line = format!("weft: rank {} ({}): {message}\n", self.rank(), self.hostname());
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }
+
     /// Ends every rank, with `code` as the job's status.
     ///
-    /// It flushes the program's output, then prints `why`, unless that is empty, after this rank's name.
+    /// It flushes the program's output, then [says](Self::say) `why`, unless that is empty.
     pub fn abort(&self, code: i32, why: &str) -> ! {
         stdio::flush();
         if !why.is_empty() {
-            let message = format!("weft: rank {} ({}): {why}\n", self.rank(), self.hostname());
-            let _ = std::io::stderr().write_all(message.as_bytes());
+            self.say(why);
         }
         let status = i32::from(exit_status(code));
         match &self.launcher {

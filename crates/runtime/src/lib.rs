@@ -29,6 +29,9 @@ impl Runtime {
     /// Opens this rank's endpoints and waits for every other rank to do so.
     pub fn start(job: &Arc<Job>) -> Result<Self> {
         let settings = Settings::from_env().map_err(Error::failed)?;
+        if job.rank() == 0 {
+            settings::strangers().for_each(|warning| job.say(&format!("warning: {warning}")));
+        }
         let (me, ranks) = (Peer(job.rank()), job.size());
         let on_my_host = |&rank: &u32| job.host_of(rank) == job.host_of(me.0);
         let on_host: Vec<_> = (0..ranks).filter(on_my_host).map(Peer).collect();

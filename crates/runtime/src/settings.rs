@@ -63,6 +63,20 @@ impl Settings {
     }
 }
 
+/// A warning for each `WEFT_*` variable that is no setting, and so was probably mistyped.
+pub fn strangers() -> impl Iterator<Item = String> {
+    std::env::vars_os().filter_map(|(name, _)| stranger(&name.to_string_lossy()))
+}
+
+fn stranger(name: &str) -> Option<String> {
+    let names = KNOWN.iter().map(|known| known.0);
+    if !name.get(..5)?.eq_ignore_ascii_case("WEFT_") || names.clone().any(|known| known == name) {
+        return None;
+    }
+    let nearest = names.min_by_key(|known| strsim::osa_distance(known, &name.to_ascii_uppercase()))?;
+    Some(format!("{name} is not a setting, and has no effect; the nearest is {nearest}"))
+}
+
 /// Parses the variable `name`, which takes `expected`. An empty one counts as unset.
 pub fn read<T>(
     name: &str,
@@ -123,6 +137,18 @@ fn btls(list: &str) -> Option<Btls> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mistyped_name_gets_the_nearest() {
+        for (name, nearest) in [
+            ("WEFT_BLT", "WEFT_BTL"),
+            ("weft_verbose", "WEFT_VERBOSE"),
+            ("WEFT_SINGLECOPY", "WEFT_SINGLE_COPY"),
+        ] {
+            assert!(stranger(name).unwrap().ends_with(nearest), "{name}");
+        }
+        assert_eq!(["WEFT_BTL", "WEFT", "PATH"].map(stranger), [None, None, None]);
+    }
 
     #[test]
     fn numbers_and_times_stay_in_range() {
