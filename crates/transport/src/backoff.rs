@@ -48,23 +48,25 @@ impl Backoff {
     /// Lets a moment pass after a poll that found nothing. False when it is time to sleep instead.
     #[inline]
     pub fn pause(&mut self) -> bool {
-        // No `spin_loop` hint: a hypervisor answers a run of them by taking the core away, and one
-        // alone is a third of the time that a cache line needs to arrive.
-        if self.idle < self.patience.spins {
-            self.idle += 1;
-            return true;
-        }
-        self.yield_core()
+        self.spin() || self.is_patient().then(std::thread::yield_now).is_some()
     }
 
+    /// Whether to poll again at once.
+    ///
+    /// There is no `spin_loop` hint between polls: a hypervisor answers a run of them by taking the
+    /// core away, and each delays the sight of a message.
+    #[inline]
+    pub fn spin(&mut self) -> bool {
+        let spins = self.idle < self.patience.spins;
+        self.idle += u32::from(spins);
+        spins
+    }
+
+    /// Whether to yield and poll again, rather than sleep.
     #[cold]
-    fn yield_core(&mut self) -> bool {
+    pub fn is_patient(&mut self) -> bool {
         let now = Instant::now();
-        let patient = now - *self.yielding_since.get_or_insert(now) < self.patience.yielding;
-        if patient {
-            std::thread::yield_now();
-        }
-        patient
+        now - *self.yielding_since.get_or_insert(now) < self.patience.yielding
     }
 }
 

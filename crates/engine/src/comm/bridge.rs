@@ -1,0 +1,159 @@
+//! Making a communicator for ranks that have no collective in common.
+
+use weft_pml::{Context, Envelope, Mode, Pattern};
+use weft_transport::Peer;
+
+use super::{Comm, Contexts, Plane};
+use crate::p2p::buffer_of;
+use crate::{Core, Engine, Group, Request, Result, ensure, error};
+
+/// Lists of words between ranks of the job, whatever communicators they are in.
+#[derive(Clone, Copy)]
+struct Channel<'a> {
+    engine: &'a Engine,
+    context: Context,
+    tag: u32,
+}
+
+impl<'a> Channel<'a> {
+    fn named(engine: &'a Engine, plane: Plane, name: &[u8]) -> Self {
+        let (context, tag) = Contexts::named(name);
+        Self { engine, context: plane.of(context), tag }
+    }
+
+    /// Sends `words` to each of `peers` while `meanwhile` runs.
+    fn send<R>(
+        self,
+        peers: impl IntoIterator<Item = Peer>,
+        words: &mut [u64],
+        meanwhile: impl FnOnce() -> R,
+    ) -> R {
+        let Self { engine, context, tag } = self;
+        let envelope = Envelope { context, source: engine.me().0, tag, stamp: 0 };
+        // SAFETY: the words outlive the waits below.
+        let buffer = unsafe { buffer_of(words) };
+        let start = |peer| engine.start_send(peer, envelope, buffer.clone(), Mode::Standard);
+        let (sends, result) = (peers.into_iter().map(start).collect::<Vec<_>>(), meanwhile());
+        sends.into_iter().for_each(|send| drop(send.wait(engine)));
+        result
+    }
+
+    fn receive(self, peer: Peer) -> Vec<u64> {
+        let Self { engine, context, tag } = self;
+        let (message, status) = engine.wait_for_message(&Pattern { context, source: peer.0, tag });
+        let mut words = vec![0; status.len.div_ceil(size_of::<u64>())];
+        let id = {
+            let Core { link, pml, .. } = &mut *engine.core();
+            // SAFETY: the words outlive the wait below.
+            engine.survive(pml.imrecv(link, message, unsafe { buffer_of(&mut words) }))
+        };
+        drop(Request::Message(id).wait(engine));
+        words
+    }
+
+    /// Gives every member the words of the member `root`, down a binomial tree.
+    fn broadcast(self, group: &Group, root: usize, words: impl FnOnce() -> Vec<u64>) -> Vec<u64> {
+        let (size, rank) = (group.size(), group.rank_of(self.engine.me()).expect("a member calls") as usize);
+        let (place, member) =
+            ((rank + size - root) % size, |place: usize| group.peers()[(place + root) % size]);
+        let mut words = if place == 0 { words() } else { self.receive(member(place & (place - 1))) };
+        let children = (0..place.trailing_zeros().min(31)).rev().map(|bit| place | 1 << bit);
+        self.send(children.filter(|&child| child < size).map(member), &mut words, || ());
+        words
+    }
+
+    fn create(self, group: &Group) -> Option<Comm> {
+        group.rank_of(self.engine.me())?;
+        let context = self.broadcast(group, 0, || vec![self.engine.contexts.propose().0])[0];
+        Some(Comm::new(self.engine, Context(context), group.clone(), None))
+    }
+
+    /// The leaders swap their groups on the channel that `across` gives, and each tells its own on
+    /// this one. An empty list says that the leader's arguments were wrong.
+    fn bridge(
+        self,
+        group: &Group,
+        leader: i32,
+        across: impl FnOnce() -> Result<(Self, Peer)>,
+    ) -> Result<Comm> {
+        group.member(leader, "local_leader")?;
+        let mut refusal = None;
+        let words = self.broadcast(group, leader as usize, || {
+            let Ok((channel, peer)) = across().map_err(|error| refusal = Some(error)) else {
+                return Vec::new();
+            };
+            let proposal = self.engine.contexts.propose().0;
+            let mut ours: Vec<_> =
+                [proposal].into_iter().chain(group.iter().map(|peer| peer.0.into())).collect();
+            let mut theirs = channel.send([peer], &mut ours, || channel.receive(peer));
+            theirs[0] = theirs[0].max(proposal);
+            theirs
+        });
+        let Some((&context, peers)) = words.split_first() else {
+            return Err(
+                refusal.unwrap_or_else(|| error!(Arg, "the arguments of local_leader were not valid"))
+            );
+        };
+        let remote = Group::new(peers.iter().map(|&peer| Peer(peer as u32)));
+        ensure!(remote.intersection(group).size() == 0, Comm, "the two groups must have no rank in common");
+        Ok(Comm::new(self.engine, Context(context), group.clone(), Some(remote)))
+    }
+}
+
+impl Comm {
+    fn channel<'a>(&self, engine: &'a Engine, plane: Plane, tag: i32) -> Result<Channel<'a>> {
+        ensure!(tag >= 0, Tag, "tag is {tag}, and must not be negative");
+        Ok(Channel { engine, context: plane.of(self.context()), tag: tag as u32 })
+    }
+
+    /// The communicator of `group`, a part of this one. Only its members need call.
+    pub fn create_group(&self, engine: &Engine, group: &Group, tag: i32) -> Result<Option<Self>> {
+        self.require_intra()?;
+        ensure!(group.is_within(&self.group), Group, "group has ranks that are not in the communicator");
+        Ok(self.channel(engine, Plane::Subgroups, tag)?.create(group).map(|comm| self.bequeath(comm)))
+    }
+
+    /// The communicator of `group`, whose members all pass the same `name`.
+    pub fn from_group(engine: &Engine, group: &Group, name: &[u8]) -> Option<Self> {
+        Channel::named(engine, Plane::Subgroups, name).create(group)
+    }
+
+    /// An intercommunicator with another group. Only the leader evaluates `bridge`, a communicator
+    /// in which the other leader is `remote_leader`.
+    pub fn intercomm<C: AsRef<Self>>(
+        &self,
+        engine: &Engine,
+        leader: i32,
+        bridge: impl FnOnce() -> Result<C>,
+        remote_leader: i32,
+        tag: i32,
+    ) -> Result<Self> {
+        self.require_intra()?;
+        let across = || {
+            let bridge = bridge()?;
+            let peer = bridge.as_ref().partner(remote_leader, "remote_leader")?;
+            let peer = peer.filter(|&peer| self.group.rank_of(peer).is_none());
+            let peer =
+                peer.ok_or_else(|| error!(Rank, "remote_leader must be a rank outside the local group"))?;
+            Ok((bridge.as_ref().channel(engine, Plane::Bridges, tag)?, peer))
+        };
+        self.channel(engine, Plane::Bridges, 0)?.bridge(&self.group, leader, across).map(|c| self.bequeath(c))
+    }
+
+    /// An intercommunicator of two groups, each with its leader, whose members all pass the same `name`.
+    pub fn from_groups(
+        engine: &Engine,
+        local: (&Group, i32),
+        remote: (&Group, i32),
+        name: &[u8],
+    ) -> Result<Self> {
+        ensure!(local.0.rank_of(engine.me()).is_some(), Group, "the caller must be in local_group");
+        ensure!(
+            local.0.intersection(remote.0).size() == 0,
+            Group,
+            "the two groups must have no rank in common"
+        );
+        let channel = Channel::named(engine, Plane::Bridges, name);
+        channel.bridge(local.0, local.1, || Ok((channel, remote.0.member(remote.1, "remote_leader")?)))
+    }
+}

@@ -1,0 +1,148 @@
+//! Making a communicator from one that all its members are in.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use bytemuck::{Pod, Zeroable};
+use weft_datatype::Buffer;
+use weft_pml::Context;
+
+use super::Comm;
+use crate::{Completion, Engine, Group, Operation, Request, Result, Step, Task, ensure};
+
+/// The choice of a context for a duplicate.
+struct Agreement {
+    comm: Rc<Comm>,
+    /// This rank's proposal, and the highest of each group.
+    values: Rc<[Cell<u64>; 3]>,
+    reductions: RefCell<Vec<Request>>,
+    result: RefCell<Option<Result>>,
+}
+
+impl Task for Agreement {
+    fn advance(&self, engine: &Engine) -> Step {
+        if !self.reductions.borrow().iter().all(|request| request.is_complete(engine)) {
+            return Step::Stalled;
+        }
+        let result =
+            self.reductions.take().into_iter().map(|r| r.finish(engine).result).fold(Ok(()), Result::and);
+        if result.is_ok() {
+            self.comm.settle(engine, Context(self.values[1].get().max(self.values[2].get())));
+        }
+        self.result.replace(Some(result));
+        Step::Done
+    }
+}
+
+impl Operation for Agreement {
+    fn is_complete(&self, _: &Engine) -> bool {
+        self.result.borrow().is_some()
+    }
+
+    fn completion(&self, _: &Engine) -> Completion {
+        self.result.borrow().clone().unwrap_or(Ok(())).into()
+    }
+}
+
+/// What each rank brings to a split.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Wish {
+    proposal: Context,
+    /// Negative for a rank that wants no communicator.
+    color: i32,
+    key: i32,
+}
+
+impl Comm {
+    /// Starts to duplicate the communicator. The duplicate is [ready](Self::is_ready) once the
+    /// request is complete.
+    pub fn start_dup(&self, engine: &Engine) -> Result<(Rc<Self>, Request)> {
+        let comm = Self::unnamed(engine, self.group.clone(), self.remote.clone());
+        let comm = Rc::new(self.bequeath(Self { topology: self.topology.clone(), ..comm }));
+        let values = Rc::new([engine.contexts.propose().0, 0, 0].map(Cell::new));
+        // SAFETY: the agreement keeps the values until the reductions are complete.
+        let word = |at: usize| unsafe { Buffer::contiguous(values[at].as_ptr().cast(), size_of::<u64>()) };
+        let mut reductions = vec![engine.start_max(self.team(), word(0), word(1))?];
+        if self.is_inter() {
+            // The first reduction writes to the values, so they cannot be let go now.
+            let local = engine.start_max(self.local_team(), word(0), word(2));
+            reductions.push(local.unwrap_or_else(|error| Request::new(Completion::from(Err(error)))));
+        }
+        let agreement = Rc::new(Agreement {
+            comm: comm.clone(),
+            values,
+            reductions: reductions.into(),
+            result: None.into(),
+        });
+        engine.run(agreement.clone());
+        Ok((comm, Request::Other(agreement)))
+    }
+
+    /// A communicator with the same groups and topology.
+    pub fn dup(&self, engine: &Engine) -> Result<Rc<Self>> {
+        let (comm, request) = self.start_dup(engine)?;
+        request.wait(engine).result.map(|()| comm)
+    }
+
+    /// Ties `child` to the session of this communicator.
+    pub(super) fn bequeath(&self, child: Self) -> Self {
+        child.session_pool.replace(self.session_pool.borrow().clone());
+        child
+    }
+
+    /// Every member's wish, by rank: those of the local group, and those of the remote one.
+    fn wishes(&self, engine: &Engine, color: i32, key: i32) -> Result<(Context, [Vec<Wish>; 2])> {
+        let wish = Wish { proposal: engine.contexts.propose(), color, key };
+        let remote = if self.is_inter() { engine.gather_all(self.team(), wish)? } else { Vec::new() };
+        let local = engine.gather_all(self.local_team(), wish)?;
+        // Communicators with no member in common can share a context.
+        let context = local.iter().chain(&remote).map(|wish| wish.proposal).max().unwrap_or_default();
+        Ok((context, [local, remote]))
+    }
+
+    /// A communicator for each color, ordered by key and then by rank. No color, no communicator.
+    pub fn split(&self, engine: &Engine, color: Option<u32>, key: i32) -> Result<Option<Self>> {
+        let wanted = color.map_or(-1, |color| color as i32);
+        let (context, [local, remote]) = self.wishes(engine, wanted, key)?;
+        let select = |group: &Group, wishes: &[Wish]| {
+            let mut chosen: Vec<_> =
+                wishes.iter().zip(group.iter()).filter(|(w, _)| w.color == wanted).collect();
+            chosen.sort_by_key(|(wish, _)| wish.key);
+            let chosen = Group::new(chosen.into_iter().map(|(_, peer)| peer));
+            if chosen.peers() == group.peers() { group.clone() } else { chosen }
+        };
+        let remote = self.remote.as_ref().map(|group| select(group, &remote));
+        if color.is_none() || remote.as_ref().is_some_and(|remote| remote.size() == 0) {
+            return Ok(None);
+        }
+        Ok(Some(self.bequeath(Self::new(engine, context, select(&self.group, &local), remote))))
+    }
+
+    /// A communicator for the ranks that share memory.
+    pub fn split_by_host(&self, engine: &Engine, key: i32) -> Result<Option<Self>> {
+        let first = engine.world().iter().find(|&peer| engine.core().link.btl.is_near(peer));
+        self.split(engine, first.map(|peer| peer.0), key)
+    }
+
+    /// The communicator of `group`, a part of the local group. All members call, in it or not.
+    pub fn create(&self, engine: &Engine, group: &Group) -> Result<Option<Self>> {
+        let (valid, rank) = (group.is_within(&self.group), group.rank_of(engine.me()));
+        // The two sides of an intercommunicator make one; otherwise each of several groups does.
+        let color = rank.filter(|_| valid).map(|_| if self.is_inter() { 0 } else { group.peers()[0].0 });
+        let comm = self.split(engine, color, rank.unwrap_or(0) as i32)?;
+        ensure!(valid, Group, "group has ranks that are not in the communicator");
+        let agreed = comm.as_ref().is_none_or(|comm| comm.group.peers() == group.peers());
+        ensure!(agreed, Group, "the members of group did not all pass the same group");
+        Ok(comm)
+    }
+
+    /// Joins the groups of an intercommunicator, with those that ask to be `high` last.
+    pub fn merge(&self, engine: &Engine, high: bool) -> Result<Self> {
+        let theirs = self.remote()?;
+        let (context, [local, remote]) = self.wishes(engine, 0, high.into())?;
+        let ours_first = (local[0].key, self.group.peers()[0]) < (remote[0].key, theirs.peers()[0]);
+        let group = if ours_first { self.group.union(theirs) } else { theirs.union(&self.group) };
+        Ok(self.bequeath(Self::new(engine, context, group, None)))
+    }
+}

@@ -1,0 +1,236 @@
+//! The engine's state, and its start and end.
+
+use std::cell::{Cell, OnceCell, RefCell, RefMut};
+use std::collections::VecDeque;
+use std::ffi::{c_int, c_void};
+use std::fmt::Display;
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use weft_pml::Pml;
+use weft_runtime::{Job, Router, Runtime, Settings};
+use weft_transport::{Link, Patience, Peer};
+
+use crate::comm::{Contexts, Reserved};
+use crate::p2p::Buffered;
+use crate::{Comm, Entered, Group, Guarded, Result, Task, error};
+
+static ENGINE: Guarded<OnceCell<Engine>> = Guarded::new(OnceCell::new());
+
+/// An interface that keeps the engine open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Face {
+    /// `MPI_Init`, or the Rust interface.
+    World,
+    /// MPI sessions. Another may always follow, so after one the job is left only at exit.
+    Session,
+    /// `shmem_init`.
+    Shmem,
+}
+
+/// The protocols, and the link that they share.
+pub struct Core {
+    /// The rank's own endpoint.
+    pub link: Link<Router>,
+    /// Two-sided messages.
+    pub pml: Pml,
+}
+
+/// One rank. It lives until the process ends.
+pub struct Engine {
+    pub(crate) gate: ManuallyDrop<Entered>,
+    core: RefCell<Core>,
+    pub(crate) patience: Patience,
+    pub(crate) tasks: RefCell<VecDeque<Rc<dyn Task>>>,
+    /// Whether anything has happened since a wait last looked.
+    pub(crate) stirred: Cell<bool>,
+    pub(crate) stalls: Cell<u32>,
+    pub(crate) fruitless: Cell<u32>,
+    pub(crate) contexts: Contexts,
+    pub(crate) buffered: Buffered,
+    job: Arc<Job>,
+    settings: Settings,
+    service: Cell<Option<Router>>,
+    world: Group,
+    /// By [`Face`]: how many are open.
+    faces: [Cell<usize>; 3],
+    had_session: Cell<bool>,
+    has_left: Cell<bool>,
+    pid: u32,
+}
+
+impl Entered {
+    /// The engine, if it has been started.
+    #[inline(always)]
+    pub fn engine(&self) -> Option<&Engine> {
+        ENGINE.get(self).get()
+    }
+
+    /// Opens the engine for one more face. The first time, that joins the job and waits for its ranks.
+    pub fn open(&self, face: Face) -> Result<&Engine> {
+        let engine = match self.engine() {
+            Some(engine) => engine,
+            None => {
+                let engine = Engine::start()?;
+                ENGINE.get(self).get_or_init(|| engine)
+            }
+        };
+        engine.faces[face as usize].update(|open| open + 1);
+        engine.had_session.update(|had| had || face == Face::Session);
+        Ok(engine)
+    }
+}
+
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+/// Leaves the job for a program that has closed all its faces but could have opened another.
+extern "C" fn leave_at_exit(status: c_int, _: *mut c_void) {
+    // SAFETY: a program does not exit while another of its threads is in a call, and its own code
+    // runs outside the gate.
+    let gate = unsafe { crate::enter(&"exit") };
+    if let Some(engine) = gate.engine().filter(|engine| engine.pid == std::process::id())
+        && status == 0
+        && engine.is_closed()
+    {
+        engine.leave();
+    }
+}
+
+impl Engine {
+    fn start() -> Result<Self> {
+        let job = Arc::new(Job::join().map_err(|why| error!(Other, "{why}"))?);
+        // The other ranks wait for this one, so there is nobody to return an error to.
+        let runtime = Runtime::start(&job).unwrap_or_else(|why| job.abort(1, &why.to_string()));
+        // SAFETY: the handler may run at any exit, and the library is never unloaded.
+        unsafe { on_exit(leave_at_exit, std::ptr::null_mut()) };
+        Ok(Self {
+            // SAFETY: the engine is reached only from inside the gate.
+            gate: ManuallyDrop::new(unsafe { Entered::assume() }),
+            core: RefCell::new(Core { link: Link::new(runtime.endpoint), pml: Pml::new(job.size()) }),
+            patience: runtime.patience,
+            tasks: RefCell::default(),
+            stirred: Cell::new(false),
+            stalls: Cell::new(0),
+            fruitless: Cell::new(0),
+            contexts: Contexts::new(Peer(job.rank())),
+            buffered: Buffered::default(),
+            settings: runtime.settings,
+            service: Cell::new(Some(runtime.service)),
+            world: Group::new((0..job.size()).map(Peer)),
+            faces: Default::default(),
+            had_session: Cell::new(false),
+            has_left: Cell::new(false),
+            pid: std::process::id(),
+            job,
+        })
+    }
+
+    /// Undoes one [`open`](Entered::open). Closing the last face waits for every rank, and leaves the job.
+    pub fn close(&self, face: Face) {
+        self.flush_buffered();
+        self.faces[face as usize].update(|open| open - 1);
+        if self.is_closed() && !self.had_session.get() {
+            self.leave();
+        } else {
+            self.drain();
+        }
+    }
+
+    /// Whether `face` is open.
+    #[inline(always)]
+    pub fn is_open(&self, face: Face) -> bool {
+        self.faces[face as usize].get() > 0
+    }
+
+    fn is_closed(&self) -> bool {
+        self.faces.iter().all(|open| open.get() == 0)
+    }
+
+    /// Waits until all that this rank has sent will arrive without it.
+    fn drain(&self) {
+        self.wait_on_memory(|| {
+            let core = self.core();
+            core.pml.is_idle() && core.link.is_idle()
+        });
+    }
+
+    /// The endpoints stay open, for a session that begins later, until the process ends.
+    fn leave(&self) {
+        let everyone = self.contexts.farewell.get_or_init(|| self.reserved_comm(Reserved::Farewell));
+        if let Err(error) = self.barrier(everyone) {
+            self.abort(1, error);
+        }
+        self.drain();
+        if !self.has_left.replace(true) {
+            // A NIC drops what is in flight when its process ends, so all must have drained first.
+            let met = if self.core().link.btl.has_network() { self.job.fence() } else { Ok(()) };
+            met.and_then(|()| self.job.finalize()).unwrap_or_else(|why| self.abort(1, why));
+        }
+    }
+
+    /// Ends the job with `status`, and says why.
+    #[cold]
+    pub fn abort(&self, status: i32, why: impl Display) -> ! {
+        self.job.abort(status, &why.to_string())
+    }
+
+    /// Unwraps the result of a protocol, whose errors the job cannot outlive.
+    #[inline(always)]
+    pub fn survive<T>(&self, result: weft_transport::Result<T>) -> T {
+        match result {
+            Ok(value) => value,
+            Err(why) => self.abort(1, why),
+        }
+    }
+
+    /// Borrows the protocols. Waiting with the borrow held is a bug.
+    #[inline(always)]
+    pub fn core(&self) -> RefMut<'_, Core> {
+        self.core.borrow_mut()
+    }
+
+    /// The gate, which whoever has the engine is inside.
+    #[inline(always)]
+    pub fn gate(&self) -> &Entered {
+        &self.gate
+    }
+
+    /// The job.
+    pub fn job(&self) -> &Arc<Job> {
+        &self.job
+    }
+
+    /// The settings.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// How waits behave.
+    pub fn patience(&self) -> Patience {
+        self.patience
+    }
+
+    /// This rank.
+    pub fn me(&self) -> Peer {
+        Peer(self.job.rank())
+    }
+
+    /// Every rank of the job.
+    pub fn world(&self) -> &Group {
+        &self.world
+    }
+
+    /// The endpoint for the service thread, the first time that it is asked for.
+    pub fn take_service_endpoint(&self) -> Option<Router> {
+        self.service.take()
+    }
+
+    /// A communicator that exists with no agreement. Each is made once.
+    pub fn reserved_comm(&self, which: Reserved) -> Comm {
+        let group = if which == Reserved::Own { Group::new([self.me()]) } else { self.world.clone() };
+        Comm::new(self, which.context(), group, None)
+    }
+}

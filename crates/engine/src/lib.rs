@@ -1,0 +1,36 @@
+//! What the C and Rust interfaces share, on raw buffers. Internal to Weft.
+//!
+//! A process has one [`Engine`], behind one gate. A caller [enters](enter) the gate, which is a lock
+//! only if the program may call from several threads at once, and then uses the engine through `&`.
+//! Inside, state is in `Cell`s and `RefCell`s, and objects are shared with `Rc`.
+//!
+//! One rule keeps that right: **hold no borrow across a wait or a call of the program's code**. Both
+//! leave the gate, and whoever enters meanwhile may want the same cell.
+
+pub mod coll;
+pub mod comm;
+mod engine;
+mod error;
+mod gate;
+mod group;
+mod info;
+pub mod p2p;
+mod request;
+pub mod topology;
+mod wait;
+
+pub use comm::Comm;
+pub use engine::{Core, Engine, Face};
+pub use error::{Class, Error, Result};
+pub use gate::{Entered, Guarded, enter};
+pub use group::{Group, Likeness};
+pub use info::Info;
+pub use request::{Completion, Operation, Persistent, Request, Status};
+pub use wait::{Step, Task};
+
+/// Matches a message from any rank.
+pub const ANY_SOURCE: i32 = -1;
+/// Matches a message with any tag.
+pub const ANY_TAG: i32 = -2;
+/// A rank with which communication succeeds at once and moves nothing.
+pub const PROC_NULL: i32 = -3;

@@ -1,0 +1,56 @@
+//! A send and a receive as one operation.
+
+use weft_datatype::Buffer;
+
+use super::{Destination, Mode, Source, buffer_of, packed};
+use crate::{Completion, Engine, Operation, Request, Result};
+
+struct Exchange {
+    send: Request,
+    receive: Request,
+    /// What is sent, if the receive overwrites the original.
+    _copy: Vec<u8>,
+}
+
+impl Operation for Exchange {
+    fn is_complete(&self, engine: &Engine) -> bool {
+        self.receive.is_complete(engine) && self.send.is_complete(engine)
+    }
+
+    fn completion(&self, engine: &Engine) -> Completion {
+        self.receive.completion(engine)
+    }
+
+    fn retire(&self, engine: &Engine) -> Result {
+        self.send.retire(engine).and(self.receive.retire(engine))
+    }
+
+    fn cancel(&self, engine: &Engine) -> Result {
+        self.receive.cancel(engine)
+    }
+}
+
+impl Engine {
+    /// Sends and receives, in a way that cannot deadlock.
+    #[inline]
+    pub fn sendrecv(&self, to: Destination, data: Buffer, from: Source, room: Buffer) -> Completion {
+        let send = self.isend(to, data, Mode::Standard);
+        let completion = self.irecv(from, room).wait(self);
+        drop(send.wait(self));
+        completion
+    }
+
+    /// Starts a send and a receive. The request has the status of the receive.
+    pub fn isendrecv(&self, to: Destination, data: Buffer, from: Source, room: Buffer) -> Request {
+        let send = self.isend(to, data, Mode::Standard);
+        Request::new(Exchange { send, receive: self.irecv(from, room), _copy: Vec::new() })
+    }
+
+    /// Starts to send a buffer and to receive into it.
+    pub fn isendrecv_replace(&self, to: Destination, from: Source, buffer: Buffer) -> Result<Request> {
+        let mut copy = if to.is_some() { packed(&buffer)? } else { Vec::new() };
+        // SAFETY: the operation keeps the copy until the send is complete.
+        let send = self.isend(to, unsafe { buffer_of(&mut copy) }, Mode::Standard);
+        Ok(Request::new(Exchange { send, receive: self.irecv(from, buffer), _copy: copy }))
+    }
+}

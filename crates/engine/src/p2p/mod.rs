@@ -1,0 +1,185 @@
+//! Point-to-point messages on a communicator.
+
+mod buffered;
+mod exchange;
+mod partitioned;
+
+use bytemuck::Pod;
+use weft_datatype::Buffer;
+use weft_pml::{Envelope, MessageId, Pattern};
+use weft_transport::Peer;
+
+pub(crate) use buffered::Buffered;
+pub use buffered::{Attachment, Pool};
+pub use partitioned::{PartitionedReceive, PartitionedSend};
+pub use weft_pml::Mode;
+
+use crate::{ANY_SOURCE, ANY_TAG, Comm, Completion, Core, Engine, PROC_NULL, Request, Result, Status, error};
+
+/// Where a send goes, once its arguments have been checked. `None` is [`PROC_NULL`].
+pub type Destination = Option<(Peer, Envelope)>;
+/// What a receive takes, once its arguments have been checked. `None` is [`PROC_NULL`].
+pub type Source = Option<Pattern>;
+
+/// A message that a matched probe has reserved.
+pub struct Message(MessageId);
+
+/// The bytes of `values`.
+///
+/// # Safety
+/// They stay in place, and are left alone, while the buffer is in use.
+pub unsafe fn buffer_of<T: Pod>(values: &mut [T]) -> Buffer {
+    // SAFETY: the caller's promise, and any bytes are valid for `T`.
+    unsafe { Buffer::contiguous(values.as_mut_ptr().cast(), size_of_val(values)) }
+}
+
+/// The packed bytes of `buffer`, in memory of their own.
+fn packed(buffer: &Buffer) -> Result<Vec<u8>> {
+    let (mut bytes, len) = (Vec::new(), buffer.len());
+    bytes
+        .try_reserve_exact(len)
+        .map_err(|_| error!(NoMem, "cannot allocate {len} bytes to copy the message"))?;
+    bytes.resize(len, 0);
+    buffer.pack(0, &mut bytes);
+    Ok(bytes)
+}
+
+#[cold]
+fn bad_tag(tag: i32) -> crate::Error {
+    error!(Tag, "tag is {tag}, and must be from 0 to {}", i32::MAX)
+}
+
+impl Comm {
+    /// The endpoint of `rank`, or `None` for [`PROC_NULL`]. `name` is the argument that gave it.
+    #[inline(always)]
+    pub fn partner(&self, rank: i32, name: &'static str) -> Result<Option<Peer>> {
+        #[cold]
+        fn outside(rank: i32, name: &str, size: usize) -> crate::Error {
+            error!(Rank, "{name} is {rank}, and the communicator's ranks are 0 to {}", size - 1)
+        }
+        match self.partners().get(rank as usize) {
+            Some(&peer) => Ok(Some(peer)),
+            None if rank == PROC_NULL => Ok(None),
+            None => Err(outside(rank, name, self.partners().len())),
+        }
+    }
+
+    /// Checks the arguments of a send.
+    #[inline(always)]
+    pub fn to(&self, dest: i32, tag: i32) -> Result<Destination> {
+        let peer = self.partner(dest, "dest")?;
+        let tag = u32::try_from(tag).map_err(|_| bad_tag(tag))?;
+        Ok(peer.map(|peer| (peer, Envelope { context: self.context(), source: self.rank(), tag, stamp: 0 })))
+    }
+
+    /// Checks the arguments of a receive.
+    #[inline(always)]
+    pub fn from(&self, source: i32, tag: i32) -> Result<Source> {
+        let real = source == ANY_SOURCE || self.partner(source, "source")?.is_some();
+        let tag = if tag == ANY_TAG { Pattern::ANY } else { u32::try_from(tag).map_err(|_| bad_tag(tag))? };
+        const { assert!(ANY_SOURCE as u32 == Pattern::ANY) };
+        Ok(real.then_some(Pattern { context: self.context(), source: source as u32, tag }))
+    }
+}
+
+impl Engine {
+    #[inline(never)]
+    pub(crate) fn start_send(&self, peer: Peer, envelope: Envelope, buffer: Buffer, mode: Mode) -> Request {
+        if self.core().pml.should_poll(peer) {
+            self.poll();
+        }
+        let Core { link, pml, .. } = &mut *self.core();
+        Request::Message(self.survive(pml.isend(link, peer, envelope, buffer, mode)))
+    }
+
+    /// Sends a message if that can be done at once.
+    #[inline(always)]
+    fn try_send(&self, peer: Peer, envelope: &Envelope, buffer: &Buffer) -> bool {
+        let Core { link, pml, .. } = &mut *self.core();
+        self.survive(pml.try_send(link, peer, envelope, buffer))
+    }
+
+    /// Starts a send.
+    #[inline(always)]
+    pub fn isend(&self, to: Destination, buffer: Buffer, mode: Mode) -> Request {
+        match to {
+            Some((peer, envelope)) if mode != Mode::Standard || !self.try_send(peer, &envelope, &buffer) => {
+                self.start_send(peer, envelope, buffer, mode)
+            }
+            _ => Request::DONE,
+        }
+    }
+
+    /// Sends, and returns once the buffer is free.
+    #[inline(always)]
+    pub fn send(&self, to: Destination, buffer: Buffer, mode: Mode) {
+        #[inline(never)]
+        fn wait(engine: &Engine, request: Request) {
+            drop(request.wait(engine));
+        }
+        match self.isend(to, buffer, mode) {
+            Request::Message(weft_pml::RequestId::DONE) => {}
+            request => wait(self, request),
+        }
+    }
+
+    /// Starts a receive.
+    #[inline(always)]
+    pub fn irecv(&self, from: Source, buffer: Buffer) -> Request {
+        let Some(pattern) = from else { return from_nobody() };
+        let Core { link, pml, .. } = &mut *self.core();
+        Request::Message(self.survive(pml.irecv(link, pattern, buffer)))
+    }
+
+    /// The message that a receive would get, if one has arrived.
+    pub fn iprobe(&self, from: Source) -> Option<Status> {
+        let Some(pattern) = from else { return Some(Status::NOBODY) };
+        let mut found = None;
+        self.test(|| fill(&mut found, self.core().pml.probe(&pattern)));
+        found.map(Status::from)
+    }
+
+    /// Waits for the message that a receive would get.
+    pub fn probe(&self, from: Source) -> Status {
+        let mut found = None;
+        if let Some(pattern) = from {
+            self.wait_until(|| fill(&mut found, self.core().pml.probe(&pattern)));
+        }
+        found.map_or(Status::NOBODY, Status::from)
+    }
+
+    /// Reserves a message, if one has arrived.
+    pub fn improbe(&self, pattern: &Pattern) -> Option<(Message, Status)> {
+        let mut found = None;
+        self.test(|| fill(&mut found, self.core().pml.mprobe(pattern)));
+        found.map(|(id, status)| (Message(id), status.into()))
+    }
+
+    /// Waits for a message, and reserves it.
+    pub fn mprobe(&self, pattern: &Pattern) -> (Message, Status) {
+        let (id, status) = self.wait_for_message(pattern);
+        (Message(id), status.into())
+    }
+
+    pub(crate) fn wait_for_message(&self, pattern: &Pattern) -> (MessageId, weft_pml::Status) {
+        let mut found = None;
+        self.wait_until(|| fill(&mut found, self.core().pml.mprobe(pattern)));
+        found.expect("the wait has ended")
+    }
+
+    /// Starts to receive a reserved message.
+    pub fn imrecv(&self, message: Message, buffer: Buffer) -> Request {
+        let Core { link, pml, .. } = &mut *self.core();
+        Request::Message(self.survive(pml.imrecv(link, message.0, buffer)))
+    }
+}
+
+#[cold]
+fn from_nobody() -> Request {
+    Request::new(Completion { status: Status::NOBODY, result: Ok(()) })
+}
+
+fn fill<T>(place: &mut Option<T>, value: Option<T>) -> bool {
+    *place = value;
+    place.is_some()
+}

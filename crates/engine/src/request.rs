@@ -1,0 +1,262 @@
+//! Operations that have been started and will be waited for.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use weft_pml::RequestId;
+
+use crate::{ANY_SOURCE, ANY_TAG, Core, Engine, Error, PROC_NULL, Result, Step, Task, ensure, error};
+
+/// What a receive or a probe found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// The sender's rank.
+    pub source: i32,
+    /// The message's tag.
+    pub tag: i32,
+    /// The bytes that were received.
+    pub bytes: usize,
+    /// Whether the operation was cancelled.
+    pub cancelled: bool,
+}
+
+impl Status {
+    /// Of an operation that received nothing.
+    pub const EMPTY: Self = Self { source: ANY_SOURCE, tag: ANY_TAG, bytes: 0, cancelled: false };
+    /// Of a receive from [`PROC_NULL`].
+    pub const NOBODY: Self = Self { source: PROC_NULL, ..Self::EMPTY };
+}
+
+impl From<weft_pml::Status> for Status {
+    #[inline(always)]
+    fn from(weft_pml::Status { envelope, len, cancelled, .. }: weft_pml::Status) -> Self {
+        if cancelled {
+            return Self { cancelled, ..Self::EMPTY };
+        }
+        Self { source: envelope.source as i32, tag: envelope.tag as i32, bytes: len, cancelled }
+    }
+}
+
+/// How an operation ended. One that failed still has a status.
+#[derive(Clone, Debug)]
+pub struct Completion {
+    /// What it received.
+    pub status: Status,
+    /// Whether it succeeded.
+    pub result: Result,
+}
+
+impl From<Result> for Completion {
+    fn from(result: Result) -> Self {
+        Self { status: Status::EMPTY, result }
+    }
+}
+
+impl From<weft_pml::Status> for Completion {
+    #[inline(always)]
+    fn from(status: weft_pml::Status) -> Self {
+        #[cold]
+        fn truncated(weft_pml::Status { envelope, len, sent, .. }: weft_pml::Status) -> Error {
+            let (source, tag) = (envelope.source, envelope.tag);
+            error!(
+                Truncate,
+                "the message from rank {source} with tag {tag} has {sent} bytes, and the receive buffer \
+                 {len}; receive with a larger count"
+            )
+            .on(envelope.context)
+        }
+        Self {
+            status: status.into(),
+            result: if status.is_truncated() { Err(truncated(status)) } else { Ok(()) },
+        }
+    }
+}
+
+/// Anything that can be waited for, other than a plain send or receive.
+///
+/// One that needs work to get anywhere is also a [`Task`].
+pub trait Operation: Any {
+    /// Whether it has ended. It is asked in every turn of a wait.
+    fn is_complete(&self, engine: &Engine) -> bool;
+
+    /// How it ended. It may be asked many times.
+    fn completion(&self, engine: &Engine) -> Completion;
+
+    /// Frees what a complete operation holds.
+    fn retire(&self, _engine: &Engine) -> Result {
+        Ok(())
+    }
+
+    /// Tries to end it early.
+    fn cancel(&self, _engine: &Engine) -> Result {
+        Err(error!(Request, "a request of this kind cannot be cancelled; wait for it"))
+    }
+}
+
+/// An operation that ended as it began.
+impl Operation for Completion {
+    fn is_complete(&self, _: &Engine) -> bool {
+        true
+    }
+
+    fn completion(&self, _: &Engine) -> Completion {
+        self.clone()
+    }
+
+    fn cancel(&self, _: &Engine) -> Result {
+        Ok(())
+    }
+}
+
+/// An operation under way. It must be [finished](Self::finish) or [abandoned](Self::abandon), once.
+#[derive(Clone)]
+#[must_use]
+pub enum Request {
+    /// A send or a receive.
+    Message(RequestId),
+    /// Anything else.
+    Other(Rc<dyn Operation>),
+}
+
+impl Request {
+    /// A request that is complete, with an empty status.
+    pub const DONE: Self = Self::Message(RequestId::DONE);
+
+    /// A request for `operation`.
+    pub fn new(operation: impl Operation) -> Self {
+        Self::Other(Rc::new(operation))
+    }
+
+    /// The operation, if it is a `T`.
+    pub fn downcast<T: Operation>(&self) -> Option<Rc<T>> {
+        let Self::Other(operation) = self else { return None };
+        (operation.clone() as Rc<dyn Any>).downcast().ok()
+    }
+
+    /// Whether it has ended. This makes no progress.
+    #[inline(always)]
+    pub fn is_complete(&self, engine: &Engine) -> bool {
+        match self {
+            Self::Message(id) => engine.core().pml.is_complete(*id) != Some(false),
+            Self::Other(operation) => operation.is_complete(engine),
+        }
+    }
+
+    /// How a complete request ended.
+    pub fn completion(&self, engine: &Engine) -> Completion {
+        match self {
+            Self::Message(RequestId::DONE) => Ok(()).into(),
+            Self::Message(id) => engine.core().pml.status(*id).map_or_else(gone, Completion::from),
+            Self::Other(operation) => operation.completion(engine),
+        }
+    }
+
+    /// Frees a complete request, and tells how it ended.
+    #[inline(always)]
+    pub fn finish(self, engine: &Engine) -> Completion {
+        match self {
+            Self::Message(RequestId::DONE) => Ok(()).into(),
+            Self::Message(id) => engine.core().pml.take(id).map_or_else(gone, Completion::from),
+            Self::Other(operation) => {
+                let Completion { status, result } = operation.completion(engine);
+                Completion { status, result: operation.retire(engine).and(result) }
+            }
+        }
+    }
+
+    /// Waits for the request, and finishes it.
+    #[inline(always)]
+    pub fn wait(self, engine: &Engine) -> Completion {
+        engine.wait_until(
+            #[inline(always)]
+            || self.is_complete(engine),
+        );
+        self.finish(engine)
+    }
+
+    /// Frees a complete request without asking how it ended.
+    pub fn retire(&self, engine: &Engine) -> Result {
+        match self {
+            Self::Message(id) => engine.core().pml.detach(*id),
+            Self::Other(operation) => operation.retire(engine)?,
+        }
+        Ok(())
+    }
+
+    /// Tries to end it early. It must still be waited for.
+    pub fn cancel(&self, engine: &Engine) -> Result {
+        match self {
+            Self::Message(id) => {
+                let Core { link, pml, .. } = &mut *engine.core();
+                engine.survive(pml.cancel(link, *id));
+                Ok(())
+            }
+            Self::Other(operation) => operation.cancel(engine),
+        }
+    }
+
+    /// Lets it go on with nobody to wait for it.
+    pub fn abandon(self, engine: &Engine) -> Result {
+        if matches!(self, Self::Message(_)) || self.is_complete(engine) {
+            return self.retire(engine);
+        }
+        engine.run(Rc::new(Orphan(self)));
+        Ok(())
+    }
+}
+
+#[cold]
+fn gone() -> Completion {
+    Err(error!(Request, "the request has been completed already; wait for each request once")).into()
+}
+
+struct Orphan(Request);
+
+impl Task for Orphan {
+    fn advance(&self, engine: &Engine) -> Step {
+        if !self.0.is_complete(engine) {
+            return Step::Stalled;
+        }
+        // The standard leaves no way to report an error of a request that was freed.
+        let _ = self.0.retire(engine);
+        Step::Done
+    }
+}
+
+type Starter = dyn Fn(&Engine) -> Result<Request>;
+
+/// An operation that can be started again and again.
+pub struct Persistent {
+    starter: Box<Starter>,
+    active: RefCell<Option<Request>>,
+}
+
+impl Persistent {
+    /// An inactive request that `starter` starts.
+    pub fn new(starter: impl Fn(&Engine) -> Result<Request> + 'static) -> Self {
+        Self { starter: Box::new(starter), active: RefCell::new(None) }
+    }
+
+    /// Starts it.
+    pub fn start(&self, engine: &Engine) -> Result {
+        ensure!(
+            self.active().is_none(),
+            Request,
+            "the request is active; wait for it before starting it again"
+        );
+        let request = (self.starter)(engine)?;
+        self.active.replace(Some(request));
+        Ok(())
+    }
+
+    /// The operation under way, if any.
+    pub fn active(&self) -> Option<Request> {
+        self.active.borrow().clone()
+    }
+
+    /// Makes it inactive, and hands over the operation to be finished or abandoned.
+    pub fn deactivate(&self) -> Option<Request> {
+        self.active.take()
+    }
+}

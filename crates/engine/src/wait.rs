@@ -1,0 +1,187 @@
+//! The one progress loop. Any wait advances everything.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use weft_transport::{Backoff, Btl};
+
+use crate::{Core, Engine};
+
+/// The longest sleep. Nothing relies on it; it only bounds the harm of a wake-up that was lost.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// A store wakes nobody, so a wait on memory sleeps in steps, which grow from the first to the second.
+const MEMORY_STEPS: (Duration, Duration) = (Duration::from_micros(50), Duration::from_millis(2));
+/// After this many tests that found nothing, the program is taken to be waiting.
+const STALLED_TESTS: u32 = 4096;
+
+/// Work that goes on in the background of every wait.
+pub trait Task {
+    /// Does what can be done without waiting. No borrow of the engine is held.
+    fn advance(&self, engine: &Engine) -> Step;
+}
+
+/// What a [`Task`] did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Nothing.
+    Stalled,
+    /// Something, so the wait should not sleep yet.
+    Moved,
+    /// All that it had to.
+    Done,
+}
+
+impl Engine {
+    /// Polls once, and advances every protocol and task.
+    #[inline(never)]
+    pub fn poll(&self) {
+        let active = {
+            let Core { link, pml } = &mut *self.core();
+            self.survive(link.poll(pml)) | self.survive(pml.progress(link))
+        };
+        if active {
+            self.stir();
+        }
+        if !self.tasks.borrow().is_empty() {
+            self.advance_tasks();
+        }
+    }
+
+    #[inline(never)]
+    fn advance_tasks(&self) {
+        let count = self.tasks.borrow().len();
+        for _ in 0..count {
+            // A task is out of the queue while it runs, since it may leave the gate.
+            let Some(task) = self.tasks.borrow_mut().pop_front() else { break };
+            self.run(task);
+        }
+    }
+
+    /// Advances `task` now, and then in the background until it is done.
+    pub fn run(&self, task: Rc<dyn Task>) {
+        let step = task.advance(self);
+        if step != Step::Stalled {
+            self.stir();
+        }
+        if step != Step::Done {
+            self.tasks.borrow_mut().push_back(task);
+        }
+    }
+
+    /// Notes that something has happened, so that no wait sleeps before it has looked again.
+    #[inline(always)]
+    pub fn stir(&self) {
+        self.stirred.set(true);
+        if self.gate.is_locking() {
+            self.gate.wake_sleepers();
+        }
+    }
+
+    /// Changes whenever a wait has lasted long: the time for checks that are too dear for every poll.
+    #[inline]
+    pub fn stalls(&self) -> u32 {
+        self.stalls.get()
+    }
+
+    /// Polls for a call that tests `done` and does not wait.
+    #[inline]
+    pub fn test(&self, mut done: impl FnMut() -> bool) -> bool {
+        let done = done() || {
+            self.poll();
+            done()
+        };
+        if !done && !self.stirred.replace(false) {
+            self.test_failed();
+        }
+        done
+    }
+
+    /// A program that tests in a loop is waiting, and must not keep a shared core from its peers.
+    fn test_failed(&self) {
+        self.fruitless.update(|tests| tests.wrapping_add(1));
+        let stalled = self.fruitless.get().is_multiple_of(STALLED_TESTS);
+        if stalled {
+            self.stalls.update(|stalls| stalls.wrapping_add(1));
+        }
+        if stalled
+            || !self.patience.spins()
+            || (self.gate.is_locking() && self.fruitless.get().is_multiple_of(16))
+        {
+            // SAFETY: yielding touches nothing.
+            unsafe { self.gate.outside(std::thread::yield_now) };
+        }
+    }
+
+    /// Makes progress until `done`, which only a frame, a completion or another thread can change.
+    #[inline(always)]
+    pub fn wait_until(&self, done: impl FnMut() -> bool) {
+        self.wait(None, done);
+    }
+
+    /// Makes progress until `done`, which a store by another process or a NIC may change.
+    #[inline(always)]
+    pub fn wait_on_memory(&self, done: impl FnMut() -> bool) {
+        self.wait(Some(MEMORY_STEPS.0), done);
+    }
+
+    #[inline(always)]
+    fn wait(&self, step: Option<Duration>, mut done: impl FnMut() -> bool) {
+        let mut wait = Wait { backoff: Backoff::new(self.patience), step, looked_again: false };
+        let mut polled = false;
+        while !done() {
+            if polled {
+                self.pause(&mut wait);
+            }
+            self.poll();
+            polled = true;
+        }
+    }
+
+    #[inline(always)]
+    fn pause(&self, wait: &mut Wait) {
+        if self.stirred.replace(false) {
+            wait.backoff.reset();
+            if self.gate.is_locking() {
+                // SAFETY: nothing is done outside; other threads just get their turn.
+                unsafe { self.gate.outside(|| ()) };
+            }
+        } else if self.gate.is_locking() || !wait.backoff.spin() {
+            self.rest(wait);
+        }
+    }
+
+    #[cold]
+    fn rest(&self, wait: &mut Wait) {
+        // Threads are not counted among the ranks that have a core each, so they never spin.
+        if wait.backoff.is_patient() {
+            // SAFETY: yielding touches nothing.
+            return unsafe { self.gate.outside(std::thread::yield_now) };
+        }
+        // Each sleep follows a round in which `done` and the tasks could see the stall.
+        wait.looked_again = !wait.looked_again;
+        if wait.looked_again {
+            return self.stalls.update(|stalls| stalls.wrapping_add(1));
+        }
+        self.sleep(wait.step.unwrap_or(LONGEST_SLEEP));
+        wait.step = wait.step.map(|step| (step + step / 4).min(MEMORY_STEPS.1));
+    }
+
+    fn sleep(&self, longest: Duration) {
+        if self.gate.follow(longest) {
+            return;
+        }
+        let mut fds = Vec::new();
+        let longest = self.survive(self.core().link.btl.arm(&mut fds)).min(longest);
+        if !longest.is_zero() {
+            self.gate.sleep(fds, longest);
+        }
+        self.core().link.btl.disarm();
+    }
+}
+
+struct Wait {
+    backoff: Backoff,
+    /// The next sleep of a wait on memory.
+    step: Option<Duration>,
+    looked_again: bool,
+}
