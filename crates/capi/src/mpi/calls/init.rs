@@ -1,0 +1,155 @@
+//! Starting and ending MPI, and asking about the implementation.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+use std::time::Duration;
+
+use weft_engine::comm::Reserved;
+use weft_engine::{Face, Info};
+
+use crate::mpi::errors::{Handler, abort};
+use crate::mpi::prelude::*;
+
+// Atomics, because any thread may ask at any thread level.
+static INITIALIZED: AtomicBool = AtomicBool::new(false);
+static FINALIZED: AtomicBool = AtomicBool::new(false);
+static LEVEL: AtomicI32 = AtomicI32::new(MPI_THREAD_MULTIPLE);
+static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
+
+/// The thread levels, rising, with their names.
+pub const LEVELS: [(c_int, &str); 4] = [
+    (MPI_THREAD_SINGLE, "MPI_THREAD_SINGLE"),
+    (MPI_THREAD_FUNNELED, "MPI_THREAD_FUNNELED"),
+    (MPI_THREAD_SERIALIZED, "MPI_THREAD_SERIALIZED"),
+    (MPI_THREAD_MULTIPLE, "MPI_THREAD_MULTIPLE"),
+];
+
+const WORLD: [(Handle, Reserved, &str); 2] =
+    [(MPI_COMM_SELF, Reserved::Own, "MPI_COMM_SELF"), (MPI_COMM_WORLD, Reserved::World, "MPI_COMM_WORLD")];
+
+fn this_thread() -> usize {
+    // SAFETY: always safe.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// The name of the thread level that was granted.
+pub fn level_name() -> &'static str {
+    LEVELS.iter().find(|level| level.0 == LEVEL.load(Acquire)).map_or("", |level| level.1)
+}
+
+fn init(cx: &Early, required: c_int) -> Result<c_int> {
+    ensure!(
+        !INITIALIZED.load(Acquire),
+        Other,
+        "MPI can be initialized only once; check MPI_Initialized first"
+    );
+    let level =
+        LEVELS.iter().map(|level| level.0).find(|&level| level >= required).unwrap_or(MPI_THREAD_MULTIPLE);
+    let engine = cx.gate().open(Face::World)?;
+    // SAFETY: the level is the program's promise.
+    unsafe { cx.gate().declare_threads(level == MPI_THREAD_MULTIPLE) };
+    for (handle, which, name) in WORLD {
+        let comm = CommObject::new(engine.reserved_comm(which), Handler::FATAL);
+        comm.name.set(name);
+        CommObject::table(cx.gate()).define(handle, Some(comm));
+    }
+    LEVEL.store(level, Release);
+    MAIN_THREAD.store(this_thread(), Release);
+    INITIALIZED.store(true, Release);
+    Ok(level)
+}
+
+pub fn MPI_Init(cx: &Early, _argc: *mut c_int, _argv: *mut *mut *mut c_char) -> Result {
+    init(cx, MPI_THREAD_SINGLE).map(drop)
+}
+
+pub fn MPI_Init_thread(
+    cx: &Early,
+    _argc: *mut c_int,
+    _argv: *mut *mut *mut c_char,
+    required: c_int,
+    provided: Out<c_int>,
+) -> Result {
+    provided.give(init(cx, required)?)
+}
+
+pub fn MPI_Finalize(cx: &Call) -> Result {
+    ensure!(cx.engine.is_open(Face::World), Other, "MPI_Init has not been called, or MPI_Finalize has");
+    let table = CommObject::table(cx.gate());
+    for (handle, ..) in WORLD {
+        table.get(handle).map_or(Ok(()), |comm| comm.attributes.clear(cx.gate(), handle))?;
+    }
+    cx.engine.close(Face::World);
+    WORLD.iter().for_each(|world| table.define(world.0, None));
+    FINALIZED.store(true, Release);
+    Ok(())
+}
+
+pub fn MPI_Abort(cx: &Early, _comm: MPI_Comm, errorcode: c_int) -> Result {
+    abort(cx.gate(), errorcode, &format!("MPI_Abort was called with code {errorcode}"))
+}
+
+pub fn MPI_Initialized(_: &Early, flag: Out<c_int>) -> Result {
+    flag.give(INITIALIZED.load(Acquire))
+}
+
+pub fn MPI_Finalized(_: &Early, flag: Out<c_int>) -> Result {
+    flag.give(FINALIZED.load(Acquire))
+}
+
+pub fn MPI_Query_thread(_: &Early, provided: Out<c_int>) -> Result {
+    provided.give(LEVEL.load(Acquire))
+}
+
+pub fn MPI_Is_thread_main(_: &Early, flag: Out<c_int>) -> Result {
+    flag.give(MAIN_THREAD.load(Acquire) == this_thread())
+}
+
+pub fn MPI_Get_version(_: &Early, version: Out<c_int>, subversion: Out<c_int>) -> Result {
+    version.give(MPI_VERSION).and(subversion.give(MPI_SUBVERSION))
+}
+
+pub fn MPI_Abi_get_version(_: &Early, abi_major: Out<c_int>, abi_minor: Out<c_int>) -> Result {
+    abi_major.give(MPI_ABI_VERSION).and(abi_minor.give(MPI_ABI_SUBVERSION))
+}
+
+pub fn MPI_Abi_get_info(cx: &Early, info: Out<MPI_Info>) -> Result {
+    let sizes = [
+        ("mpi_aint_size", size_of::<MPI_Aint>()),
+        ("mpi_count_size", size_of::<MPI_Count>()),
+        ("mpi_offset_size", size_of::<MPI_Offset>()),
+    ];
+    info.give(InfoObject::handle(
+        cx.gate(),
+        sizes.into_iter().map(|(key, size)| (key, size.to_string())).collect(),
+    ))
+}
+
+pub fn MPI_Get_library_version(_: &Early, version: TextOut, resultlen: Out<c_int>) -> Result {
+    resultlen
+        .give(version.write(concat!("Weft ", env!("CARGO_PKG_VERSION")), MPI_MAX_LIBRARY_VERSION_STRING)?)
+}
+
+pub fn MPI_Get_processor_name(cx: &Call, name: TextOut, resultlen: Out<c_int>) -> Result {
+    resultlen.give(name.write(cx.engine.job().hostname(), MPI_MAX_PROCESSOR_NAME)?)
+}
+
+/// Weft tells of no hardware below the host.
+pub fn MPI_Get_hw_resource_info(cx: &Call, hw_info: Out<MPI_Info>) -> Result {
+    hw_info.give(InfoObject::handle(cx.gate(), Info::default()))
+}
+
+fn seconds(read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_int) -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the clock exists, and the result has a place.
+    unsafe { read(libc::CLOCK_MONOTONIC, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32).as_secs_f64()
+}
+
+pub fn MPI_Wtime() -> f64 {
+    seconds(libc::clock_gettime)
+}
+
+pub fn MPI_Wtick() -> f64 {
+    seconds(libc::clock_getres)
+}

@@ -1,0 +1,19 @@
+//! The calls, a file for each part of the standard.
+#![allow(non_snake_case, clippy::too_many_arguments)]
+
+pub mod buffered;
+pub mod caching;
+pub mod comm;
+pub mod completion;
+pub mod errors;
+pub mod fortran;
+pub mod generalized;
+pub mod group;
+pub mod info;
+pub mod init;
+pub mod p2p;
+pub mod persistent;
+pub mod probe;
+pub mod session;
+pub mod status;
+pub mod topology;

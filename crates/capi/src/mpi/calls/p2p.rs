@@ -1,0 +1,190 @@
+//! Sends and receives. A ready send is a standard one.
+
+use weft_engine::Completion;
+use weft_engine::p2p::Mode;
+
+use crate::mpi::prelude::*;
+
+/// Writes the status of a receive, and returns its error.
+#[inline(always)]
+pub fn report(completion: Completion, status: StatusOut) -> Result {
+    status.set(completion.status);
+    completion.result
+}
+
+#[inline(always)]
+pub fn MPI_Send(
+    cx: &Call,
+    buf: SendBuf,
+    count: Count,
+    datatype: DatatypeArg,
+    dest: c_int,
+    tag: c_int,
+    comm: CommArg,
+) -> Result {
+    cx.engine.send(comm.to(dest, tag)?, buf.buffer(count, &datatype)?, Mode::Standard);
+    Ok(())
+}
+
+pub fn MPI_Rsend(
+    cx: &Call,
+    buf: SendBuf,
+    count: Count,
+    datatype: DatatypeArg,
+    dest: c_int,
+    tag: c_int,
+    comm: CommArg,
+) -> Result {
+    MPI_Send(cx, buf, count, datatype, dest, tag, comm)
+}
+
+pub fn MPI_Ssend(
+    cx: &Call,
+    buf: SendBuf,
+    count: Count,
+    datatype: DatatypeArg,
+    dest: c_int,
+    tag: c_int,
+    comm: CommArg,
+) -> Result {
+    cx.engine.send(comm.to(dest, tag)?, buf.buffer(count, &datatype)?, Mode::Synchronous);
+    Ok(())
+}
+
+#[inline(always)]
+pub fn MPI_Isend(
+    cx: &Call,
+    buf: SendBuf,
+    count: Count,
+    datatype: DatatypeArg,
+    dest: c_int,
+    tag: c_int,
+    comm: CommArg,
+    request: Out<MPI_Request>,
+) -> Result {
+    request.start(cx, cx.engine.isend(comm.to(dest, tag)?, buf.buffer(count, &datatype)?, Mode::Standard))
+}
+
+pub fn MPI_Irsend(
+    cx: &Call,
+    buf: SendBuf,
+    count: Count,
+    datatype: DatatypeArg,
+    dest: c_int,
+    tag: c_int,
+    comm: CommArg,
+    request: Out<MPI_Request>,
+) -> Result {
+    MPI_Isend(cx, buf, count, datatype, dest, tag, comm, request)
+}
+
+pub fn MPI_Issend(
+    cx: &Call,
+    buf: SendBuf,
+    count: Count,
+    datatype: DatatypeArg,
+    dest: c_int,
+    tag: c_int,
+    comm: CommArg,
+    request: Out<MPI_Request>,
+) -> Result {
+    request.start(cx, cx.engine.isend(comm.to(dest, tag)?, buf.buffer(count, &datatype)?, Mode::Synchronous))
+}
+
+#[inline(always)]
+pub fn MPI_Recv(
+    cx: &Call,
+    buf: RecvBuf,
+    count: Count,
+    datatype: DatatypeArg,
+    source: c_int,
+    tag: c_int,
+    comm: CommArg,
+    status: StatusOut,
+) -> Result {
+    report(cx.engine.irecv(comm.from(source, tag)?, buf.buffer(count, &datatype)?).wait(cx.engine), status)
+}
+
+#[inline(always)]
+pub fn MPI_Irecv(
+    cx: &Call,
+    buf: RecvBuf,
+    count: Count,
+    datatype: DatatypeArg,
+    source: c_int,
+    tag: c_int,
+    comm: CommArg,
+    request: Out<MPI_Request>,
+) -> Result {
+    request.start(cx, cx.engine.irecv(comm.from(source, tag)?, buf.buffer(count, &datatype)?))
+}
+
+pub fn MPI_Sendrecv(
+    cx: &Call,
+    sendbuf: SendBuf,
+    sendcount: Count,
+    sendtype: DatatypeArg,
+    dest: c_int,
+    sendtag: c_int,
+    recvbuf: RecvBuf,
+    recvcount: Count,
+    recvtype: DatatypeArg,
+    source: c_int,
+    recvtag: c_int,
+    comm: CommArg,
+    status: StatusOut,
+) -> Result {
+    let (data, room) = (sendbuf.buffer(sendcount, &sendtype)?, recvbuf.buffer(recvcount, &recvtype)?);
+    report(cx.engine.sendrecv(comm.to(dest, sendtag)?, data, comm.from(source, recvtag)?, room), status)
+}
+
+pub fn MPI_Isendrecv(
+    cx: &Call,
+    sendbuf: SendBuf,
+    sendcount: Count,
+    sendtype: DatatypeArg,
+    dest: c_int,
+    sendtag: c_int,
+    recvbuf: RecvBuf,
+    recvcount: Count,
+    recvtype: DatatypeArg,
+    source: c_int,
+    recvtag: c_int,
+    comm: CommArg,
+    request: Out<MPI_Request>,
+) -> Result {
+    let (data, room) = (sendbuf.buffer(sendcount, &sendtype)?, recvbuf.buffer(recvcount, &recvtype)?);
+    request.start(cx, cx.engine.isendrecv(comm.to(dest, sendtag)?, data, comm.from(source, recvtag)?, room))
+}
+
+pub fn MPI_Sendrecv_replace(
+    cx: &Call,
+    buf: RecvBuf,
+    count: Count,
+    datatype: DatatypeArg,
+    dest: c_int,
+    sendtag: c_int,
+    source: c_int,
+    recvtag: c_int,
+    comm: CommArg,
+    status: StatusOut,
+) -> Result {
+    let (to, from) = (comm.to(dest, sendtag)?, comm.from(source, recvtag)?);
+    report(cx.engine.isendrecv_replace(to, from, buf.buffer(count, &datatype)?)?.wait(cx.engine), status)
+}
+
+pub fn MPI_Isendrecv_replace(
+    cx: &Call,
+    buf: RecvBuf,
+    count: Count,
+    datatype: DatatypeArg,
+    dest: c_int,
+    sendtag: c_int,
+    source: c_int,
+    recvtag: c_int,
+    comm: CommArg,
+    request: Out<MPI_Request>,
+) -> Result {
+    let (to, from) = (comm.to(dest, sendtag)?, comm.from(source, recvtag)?);
+    request.start(cx, cx.engine.isendrecv_replace(to, from, buf.buffer(count, &datatype)?)?)
+}
