@@ -1,0 +1,3 @@
+//! C programs, built with the installed wrappers and started with the installed launcher.
+
+mod messages;
