@@ -99,7 +99,6 @@ static void long_runs(void) {
 /* Rank 0 waits, with nothing in flight, for a message that rank 1 is too slow to send. */
 static void wait_in_vain(void) {
     every_size(8);
-    MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0) {
         puts("waiting");
         fflush(stdout);
