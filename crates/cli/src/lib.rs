@@ -1,6 +1,7 @@
 //! The `weft` command, which is also `mpiexec`, `mpicc` and their kin. Internal to Weft.
 
 mod cc;
+mod doctor;
 mod run;
 mod status;
 
@@ -30,6 +31,8 @@ enum Command {
     /// Compile and link C++ with Weft (also mpicxx, mpic++, oshc++)
     #[command(name = "c++")]
     Cxx(Verbatim),
+    /// Check this host, or the network between hosts, and say what to fix
+    Doctor(doctor::Doctor),
     /// Show what each rank of a running job waits for
     Status(status::Status),
     /// Print the script that completes this command in a shell
@@ -58,12 +61,19 @@ pub fn main(args: Vec<OsString>) -> u8 {
         (Some("mpicc" | "oshcc"), _) => Command::Cc(verbatim(1)),
         (Some("mpicxx" | "mpic++" | "oshc++" | "oshcxx"), _) => Command::Cxx(verbatim(1)),
         (_, Some("run")) => Command::Run(verbatim(2)),
-        _ => Cli::parse_from(&args).command,
+        // Users of mpiexec write this one with a single dash.
+        _ => {
+            Cli::parse_from(
+                args.iter().map(|arg| if arg == "-host" { "--host".as_ref() } else { arg.as_os_str() }),
+            )
+            .command
+        }
     };
     match command {
         Command::Run(Verbatim { args }) => run::run(args),
         Command::Cc(Verbatim { args }) => cc::run(Language::C, args),
         Command::Cxx(Verbatim { args }) => cc::run(Language::Cxx, args),
+        Command::Doctor(doctor) => doctor.run(),
         Command::Status(status) => status.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

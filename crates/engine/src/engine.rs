@@ -14,6 +14,7 @@ use weft_transport::{Link, Patience, Peer};
 
 use crate::comm::{Contexts, Reserved};
 use crate::p2p::Buffered;
+use crate::report::{Labels, Stats, Vigil};
 use crate::{Comm, Entered, Group, Guarded, Result, Task, error};
 
 static ENGINE: Guarded<OnceCell<Engine>> = Guarded::new(OnceCell::new());
@@ -49,6 +50,9 @@ pub struct Engine {
     pub(crate) fruitless: Cell<u32>,
     pub(crate) contexts: Contexts,
     pub(crate) buffered: Buffered,
+    pub(crate) vigil: Vigil,
+    pub(crate) labels: Labels,
+    pub(crate) stats: Option<Stats>,
     job: Arc<Job>,
     settings: Settings,
     service: Cell<Option<Router>>,
@@ -117,6 +121,9 @@ impl Engine {
             fruitless: Cell::new(0),
             contexts: Contexts::new(Peer(job.rank())),
             buffered: Buffered::default(),
+            vigil: Vigil::default(),
+            labels: Labels::default(),
+            stats: runtime.settings.stats.then(Stats::begin),
             settings: runtime.settings,
             service: Cell::new(Some(runtime.service)),
             world: Group::new((0..job.size()).map(Peer)),
@@ -165,6 +172,9 @@ impl Engine {
         }
         self.drain();
         if !self.has_left.replace(true) {
+            if let Some(stats) = &self.stats {
+                self.print_stats(stats).unwrap_or_else(|why| self.abort(1, why));
+            }
             // A NIC drops what is in flight when its process ends, so all must have drained first.
             let met = if self.core().link.btl.has_network() { self.job.fence() } else { Ok(()) };
             met.and_then(|()| self.job.finalize()).unwrap_or_else(|why| self.abort(1, why));

@@ -15,6 +15,7 @@ mod gate;
 mod group;
 mod info;
 pub mod p2p;
+mod report;
 mod request;
 pub mod topology;
 mod wait;

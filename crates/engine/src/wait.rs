@@ -1,7 +1,7 @@
 //! The one progress loop. Any wait advances everything.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use weft_transport::{Backoff, Btl};
 
@@ -126,7 +126,13 @@ impl Engine {
 
     #[inline(always)]
     fn wait(&self, step: Option<Duration>, mut done: impl FnMut() -> bool) {
-        let mut wait = Wait { backoff: Backoff::new(self.patience), step, looked_again: false };
+        let mut wait = Wait {
+            backoff: Backoff::new(self.patience),
+            step,
+            looked_again: false,
+            noted: false,
+            began: None,
+        };
         let mut polled = false;
         while !done() {
             if polled {
@@ -135,11 +141,26 @@ impl Engine {
             self.poll();
             polled = true;
         }
+        if wait.noted {
+            self.end_wait(&wait);
+        }
+    }
+
+    #[cold]
+    fn end_wait(&self, wait: &Wait) {
+        self.end_watch();
+        if let Some((stats, began)) = self.stats.as_ref().zip(wait.began) {
+            stats.add_wait(self.gate.call(), began);
+        }
     }
 
     #[inline(always)]
     fn pause(&self, wait: &mut Wait) {
+        if self.stats.is_some() && !wait.noted {
+            (wait.noted, wait.began) = (true, Some(Instant::now()));
+        }
         if self.stirred.replace(false) {
+            self.vigil.touch();
             wait.backoff.reset();
             if self.gate.is_locking() {
                 // SAFETY: nothing is done outside; other threads just get their turn.
@@ -162,7 +183,8 @@ impl Engine {
         if wait.looked_again {
             return self.stalls.update(|stalls| stalls.wrapping_add(1));
         }
-        self.sleep(wait.step.unwrap_or(LONGEST_SLEEP));
+        wait.noted = true;
+        self.sleep(wait.step.unwrap_or(LONGEST_SLEEP).min(self.keep_watch()));
         wait.step = wait.step.map(|step| (step + step / 4).min(MEMORY_STEPS.1));
     }
 
@@ -184,4 +206,7 @@ struct Wait {
     /// The next sleep of a wait on memory.
     step: Option<Duration>,
     looked_again: bool,
+    /// Whether the watch or the statistics must hear of its end.
+    noted: bool,
+    began: Option<Instant>,
 }

@@ -55,6 +55,12 @@ impl Router {
         Self { shm, far }
     }
 
+    /// The name of the BTL that serves `peer`.
+    pub fn name_for(&mut self, peer: Peer) -> &'static str {
+        let far = self.far.as_mut().filter(|far| !far.is_near[peer.index()]);
+        far.map_or("shm", |far| if far.network.uses_verbs(peer) { "verbs" } else { "ofi" })
+    }
+
     /// Whether any peer is reached through a network.
     pub fn has_network(&self) -> bool {
         self.far.is_some()

@@ -12,6 +12,7 @@ pub const KNOWN: &[(&str, &str)] = &[
     ("WEFT_CXX", "the C++ compiler behind mpicxx and oshc++"),
     ("WEFT_SINGLE_COPY", "0 keeps shared memory from using process_vm_readv and process_vm_writev"),
     ("WEFT_SSH", "the remote shell that starts ranks on other hosts"),
+    ("WEFT_STATS", "1 ends a job with where its time and bytes went"),
     ("WEFT_SUBNET", "the IP network to use between hosts, over RoCE or libfabric: 10.1.0.0/16"),
     ("WEFT_VERBOSE", "1 says which BTL was chosen for each peer, and why"),
     ("WEFT_VERBS_DEVICE", "the RDMA device, or one port of it: mlx5_0 or mlx5_0:2"),
@@ -44,6 +45,8 @@ pub struct Settings {
     pub network: Options,
     /// `WEFT_SINGLE_COPY`.
     pub single_copy: bool,
+    /// `WEFT_STATS`.
+    pub stats: bool,
     /// `WEFT_VERBOSE`.
     pub verbose: bool,
 }
@@ -58,6 +61,7 @@ impl Settings {
                 .unwrap_or(Duration::from_secs(45)),
             network: network()?,
             single_copy: read("WEFT_SINGLE_COPY", "0 or 1", switch)?.unwrap_or(true),
+            stats: read("WEFT_STATS", "0 or 1", switch)?.unwrap_or(false),
             verbose: read("WEFT_VERBOSE", "0 or 1", switch)?.unwrap_or(false),
         })
     }

@@ -15,6 +15,7 @@ pub(crate) use context::Contexts;
 pub use context::{Plane, Reserved};
 
 use crate::p2p::Pool;
+use crate::report::Label;
 use crate::topology::Topology;
 use crate::{Engine, Group, Result, ensure, error};
 
@@ -25,6 +26,7 @@ pub struct Comm {
     rank: u32,
     /// The ranks that messages go to: the remote group, if there is one.
     partners: Rc<[Peer]>,
+    label: Rc<Label>,
     group: Group,
     remote: Option<Group>,
     topology: Option<Rc<Topology>>,
@@ -50,10 +52,12 @@ impl Comm {
     }
 
     fn unnamed(engine: &Engine, group: Group, remote: Option<Group>) -> Self {
+        let partners = remote.as_ref().unwrap_or(&group).peers().clone();
         Self {
             contexts: std::cell::OnceCell::new(),
             rank: group.rank_of(engine.me()).expect("a rank makes only communicators that it is in"),
-            partners: remote.as_ref().unwrap_or(&group).peers().clone(),
+            label: Rc::new(Label { name: RefCell::default(), partners: partners.clone() }),
+            partners,
             group,
             remote,
             topology: None,
@@ -63,6 +67,7 @@ impl Comm {
     }
 
     fn settle(&self, engine: &Engine, context: Context) {
+        engine.labels.add(context, &self.label);
         let team = |plane: Plane, remote| {
             Team::new(plane.of(context), self.rank, self.group.members(engine), remote)
         };
@@ -145,6 +150,11 @@ impl Comm {
     pub fn require_intra(&self) -> Result {
         ensure!(!self.is_inter(), Comm, "the communicator must not be an intercommunicator; merge it first");
         Ok(())
+    }
+
+    /// Names it in reports of a hang.
+    pub fn set_label(&self, name: &[u8]) {
+        self.label.name.replace(String::from_utf8_lossy(name).into());
     }
 
     /// Its topology.

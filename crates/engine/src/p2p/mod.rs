@@ -143,7 +143,7 @@ impl Engine {
     pub fn probe(&self, from: Source) -> Status {
         let mut found = None;
         if let Some(pattern) = from {
-            self.wait_until(|| fill(&mut found, self.core().pml.probe(&pattern)));
+            self.wait_in_probe(pattern, || fill(&mut found, self.core().pml.probe(&pattern)));
         }
         found.map_or(Status::NOBODY, Status::from)
     }
@@ -163,8 +163,14 @@ impl Engine {
 
     pub(crate) fn wait_for_message(&self, pattern: &Pattern) -> (MessageId, weft_pml::Status) {
         let mut found = None;
-        self.wait_until(|| fill(&mut found, self.core().pml.mprobe(pattern)));
+        self.wait_in_probe(*pattern, || fill(&mut found, self.core().pml.mprobe(pattern)));
         found.expect("the wait has ended")
+    }
+
+    fn wait_in_probe(&self, pattern: Pattern, done: impl FnMut() -> bool) {
+        self.vigil.probing.set(Some(pattern));
+        self.wait_until(done);
+        self.vigil.probing.set(None);
     }
 
     /// Starts to receive a reserved message.

@@ -169,6 +169,7 @@ impl Parser {
             "tag-output" | "l" | "prepend-rank" => plan.tag_output = true,
             "report-bindings" => plan.report_bindings = true,
             "timeout" => plan.timeout = Some(seconds(&words.text()?, &words.option)?),
+            "stats" => plan.environment.push(("WEFT_STATS".into(), "1".into())),
             "v" | "verbose" => {
                 plan.report_bindings = true;
                 plan.environment.push(("WEFT_VERBOSE".into(), "1".into()));

@@ -55,7 +55,7 @@ impl Network {
     }
 
     #[inline]
-    pub(super) fn uses_verbs(&mut self, peer: Peer) -> bool {
+    pub(crate) fn uses_verbs(&mut self, peer: Peer) -> bool {
         let Some(Mix { by_verbs, address, btls }) = &mut self.mix else { return self.verbs.is_some() };
         let (job, rank) = (&self.job, peer.0 % self.job.size());
         // If the launcher cannot be asked, libfabric will say so when it needs a card.

@@ -59,6 +59,7 @@ pub fn MPI_Comm_compare(_: &Call, comm1: CommArg, comm2: CommArg, result: Out<c_
 }
 
 pub fn MPI_Comm_set_name(_: &Call, comm: CommArg, comm_name: Text) -> Result {
+    comm.set_label(&comm_name.0);
     comm.name.set(comm_name.0);
     Ok(())
 }

@@ -1,0 +1,101 @@
+//! A job that cannot go on says why. One that is only slow is left alone.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use weft_testkit::{Outcome, Program, run, tool};
+
+fn program() -> Program {
+    Program::build("tests/c/hangs.c")
+}
+
+/// Runs a case, and squeezes the table's padding out of its errors.
+fn case(ranks: u32, name: &str) -> Outcome {
+    squeezed(program().run(ranks, &[name]))
+}
+
+fn squeezed(outcome: Outcome) -> Outcome {
+    Outcome { stderr: outcome.stderr.split_whitespace().collect::<Vec<_>>().join(" "), ..outcome }
+}
+
+#[test]
+fn a_cycle_of_sends_is_folded_and_named() {
+    let outcome = case(6, "cycle").fails_with(&[
+        "weft: deadlock",
+        "0-5 MPI_Send MPI_COMM_WORLD send to rank+1 7 4194304",
+        "cycle: 0 -> 1 -> 2 -> 3 -> 4 -> 5 -> 0",
+    ]);
+    assert_eq!((outcome.status, outcome.stdout.matches("began").count()), (Some(1), 6));
+}
+
+#[test]
+fn a_wait_on_a_finalizing_rank_shows_the_message_that_nearly_fits() {
+    case(4, "wrong_tag").fails_with(&[
+        "0 MPI_Recv MPI_COMM_WORLD receive from 1 7 4 1-3 MPI_Finalize",
+        "(tag 8, 4 bytes) is unmatched: only its tag differs",
+        "rank 0 waits for rank 1, which is finalizing",
+    ]);
+}
+
+#[test]
+fn communicators_have_their_names_and_peers_their_ranks_in_the_job() {
+    case(4, "wrong_communicator")
+        .fails_with(&["0 MPI_Recv backwards receive from 1 7 4", "only its communicator differs"]);
+}
+
+#[test]
+fn barriers_probes_and_threads_are_seen_too() {
+    case(3, "missed_barrier")
+        .fails_with(&["0,2 MPI_Barrier", "1 MPI_Recv MPI_COMM_WORLD receive from any any 4"]);
+    case(2, "probe").fails_with(&["0 MPI_Probe MPI_COMM_WORLD receive from 1 7"]);
+    case(2, "stuck_threads").fails_with(&["deadlock", "receive from 1 7", "receive from 1 9"]);
+}
+
+#[test]
+fn a_job_of_one_with_no_launcher_finds_its_own_deadlock() {
+    run(Command::new(program().path()).arg("missed_message"))
+        .fails_with(&["deadlock: the job's only rank waits in MPI_Recv"]);
+}
+
+#[test]
+fn a_rank_that_leaves_with_mpi_open_is_named() {
+    case(3, "early_exit").fails_with(&["weft: rank 1 (", "exited without calling MPI_Finalize"]);
+}
+
+#[test]
+fn a_slow_rank_is_no_deadlock() {
+    assert_eq!(case(3, "slow_rank").succeeds().stderr, "");
+}
+
+#[test]
+fn a_slow_thread_is_no_deadlock() {
+    assert_eq!(case(2, "slow_thread").succeeds().stderr, "");
+}
+
+#[test]
+fn a_stopped_rank_is_no_deadlock() {
+    assert_eq!(case(2, "stopped_rank").succeeds().stderr, "");
+}
+
+#[test]
+fn status_shows_the_table_of_a_running_job() {
+    let program = program();
+    let mut job = program.command(2).arg("endless_work").stdout(Stdio::null()).spawn().unwrap();
+    let deadline = Instant::now() + Duration::from_secs(90);
+    let table = loop {
+        let table = run(tool("weft").args(["status", &job.id().to_string()])).stdout;
+        if table.contains("MPI_Recv") || Instant::now() > deadline {
+            break table;
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    };
+    job.kill().and_then(|()| job.wait()).unwrap();
+    assert!(table.contains("receive from 1") && table.contains("1      (running)"), "{table}");
+}
+
+#[test]
+fn a_time_limit_shows_the_table() {
+    let outcome = squeezed(run(program().command(2).arg("endless_work").env("MPIEXEC_TIMEOUT", "5")));
+    let words = ["time limit of 5 s", "0 MPI_Recv MPI_COMM_WORLD receive from 1 7 4 1 (running)"];
+    assert_eq!(outcome.fails_with(&words).status, Some(124));
+}

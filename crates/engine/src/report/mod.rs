@@ -1,0 +1,9 @@
+//! What a rank tells of itself: why it waits, and at the end where its time and bytes went.
+
+mod pending;
+mod stats;
+mod vigil;
+
+pub(crate) use pending::{Label, Labels};
+pub(crate) use stats::Stats;
+pub(crate) use vigil::Vigil;

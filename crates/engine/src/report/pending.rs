@@ -1,0 +1,118 @@
+//! What a rank waits for, in the program's own terms.
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+
+use weft_pmi::report::{Kind, NearMiss, Operation, Wait};
+use weft_pml::{Context, Pattern, Pending};
+use weft_transport::Peer;
+
+use crate::Engine;
+use crate::comm::{Plane, Reserved};
+
+/// Limits that keep a row short, and quick to make.
+const MAX_OPERATIONS: usize = 4;
+const MAX_NEAR_MISSES: usize = 2;
+const MAX_SEARCHED: usize = 4096;
+
+/// What a report says of a communicator.
+pub(crate) struct Label {
+    pub name: RefCell<String>,
+    pub partners: Rc<[Peer]>,
+}
+
+/// The labels of all communicators, by context. Only a report searches it.
+#[derive(Default)]
+pub(crate) struct Labels(RefCell<Vec<(Context, Weak<Label>)>>);
+
+impl Labels {
+    pub fn add(&self, context: Context, label: &Rc<Label>) {
+        let mut labels = self.0.borrow_mut();
+        if labels.len() == labels.capacity() {
+            labels.retain(|(_, label)| label.strong_count() > 0);
+            let live = labels.len();
+            labels.reserve(live);
+        }
+        labels.push((context, Rc::downgrade(label)));
+    }
+
+    fn find(&self, context: Context) -> Option<Rc<Label>> {
+        self.0.borrow().iter().filter(|(known, _)| *known == context).find_map(|(_, label)| label.upgrade())
+    }
+
+    fn name(&self, context: Context) -> String {
+        let given = self.find(context).map(|label| label.name.borrow().chars().take(64).collect::<String>());
+        given.filter(|name| !name.is_empty()).unwrap_or_else(|| match context {
+            _ if context == Reserved::World.context() => "MPI_COMM_WORLD".to_owned(),
+            _ if context == Reserved::Own.context() => "MPI_COMM_SELF".to_owned(),
+            _ if context == Reserved::Shmem.context() => "SHMEM_TEAM_WORLD".to_owned(),
+            _ if context == Reserved::Farewell.context() => "(all ranks)".to_owned(),
+            // The same on every member, which tells two unnamed communicators apart.
+            _ => format!("#{:x}", context.0),
+        })
+    }
+
+    /// `peer` is a rank of the job. Without it, the pattern's source says who the other side is.
+    fn operation(&self, kind: Kind, pattern: Pattern, peer: Option<Peer>, bytes: usize) -> Operation {
+        let context = Plane::Messages.of(pattern.context);
+        let comm = self.name(context);
+        if context != pattern.context {
+            return Operation { kind: Kind::Collective, comm, peer: None, tag: None, bytes: 0 };
+        }
+        let source = || self.find(context)?.partners.get(pattern.source as usize).copied();
+        let tag = (pattern.tag != Pattern::ANY).then_some(pattern.tag as i32);
+        Operation { kind, comm, peer: peer.or_else(source).map(|peer| peer.0), tag, bytes: bytes as u64 }
+    }
+}
+
+impl Engine {
+    pub(crate) fn describe_wait(&self, call: String) -> Wait {
+        let pml = &self.core().pml;
+        let exactly = |weft_pml::Envelope { context, source, tag, .. }| Pattern { context, source, tag };
+        let probe = self.vigil.probing.get().map(|pattern| Pending::Receive(pattern, 0));
+        let mut all = probe.into_iter().chain(pml.pending().map(|(_, pending)| pending));
+
+        let mut wait = Wait { call, ..Wait::default() };
+        for pending in all.by_ref().take(MAX_SEARCHED) {
+            let operation = match pending {
+                Pending::Receive(pattern, bytes) => {
+                    self.labels.operation(Kind::Receive, pattern, None, bytes)
+                }
+                Pending::Transfer(from, bytes) => {
+                    self.labels.operation(Kind::Receive, exactly(from), None, bytes)
+                }
+                Pending::Send(peer, to, bytes) => {
+                    self.labels.operation(Kind::Send, exactly(to), Some(peer), bytes)
+                }
+            };
+            if !wait.pending.contains(&operation) {
+                wait.pending.push(operation);
+            }
+            if wait.pending.len() == MAX_OPERATIONS {
+                break;
+            }
+        }
+        wait.omitted = all.count() as u64;
+
+        let messages = pml.unmatched().take(MAX_SEARCHED).map(|(peer, envelope, bytes)| {
+            self.labels.operation(Kind::Receive, exactly(envelope), Some(peer), bytes)
+        });
+        let near_miss = |message: Operation| {
+            let differs = wait.pending.iter().find_map(|receive| sole_difference(receive, &message))?;
+            Some(NearMiss { message, differs: differs.to_owned() })
+        };
+        wait.near_misses = messages.filter_map(near_miss).take(MAX_NEAR_MISSES).collect();
+        wait
+    }
+}
+
+fn sole_difference(receive: &Operation, message: &Operation) -> Option<&'static str> {
+    let source = receive.peer.is_none_or(|_| receive.peer == message.peer);
+    let tag = receive.tag.is_none_or(|_| receive.tag == message.tag);
+    match (receive.kind, message.kind, receive.comm == message.comm, source, tag) {
+        (Kind::Receive, Kind::Receive, false, true, true) => Some("communicator"),
+        (Kind::Receive, Kind::Receive, true, false, true) => Some("source"),
+        (Kind::Receive, Kind::Receive, true, true, false) => Some("tag"),
+        _ => None,
+    }
+}

@@ -1,0 +1,152 @@
+//! The watch that a rank keeps over its long waits, so that a hang explains itself.
+//!
+//! Under Weft's launcher it answers the sweeps that [`weft_pmi::report`] describes. Under another it
+//! says once what it waits for. All of this runs just before a sleep, so short waits pay nothing.
+
+use std::cell::{Cell, RefCell};
+use std::fs;
+use std::path::Path;
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use weft_pmi::report::{Progress, Report};
+use weft_pml::Pattern;
+
+use crate::Engine;
+
+/// The time between a waiting rank's words to the launcher. It grows with the wait.
+const PERIODS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(1));
+/// A wait that is worth a line of its own, where no launcher looks for deadlocks.
+const LONG_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct Vigil {
+    /// Changes whenever anything happens while a thread waits, and as waits begin and end.
+    epoch: Cell<u64>,
+    /// What a blocking probe looks for, since it has no request.
+    pub probing: Cell<Option<Pattern>>,
+    state: RefCell<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The threads that have slept in their present wait, the longest waiting first.
+    waiters: Vec<Waiter>,
+    /// The last sweep that was heard of, and when.
+    sweep: u64,
+    asked: Option<Instant>,
+    /// That sweep is yet to be answered.
+    owes_answer: bool,
+    /// The last answer, until a wait ends.
+    answer: Option<Progress>,
+    /// No launcher runs the sweeps, so the rank counts its own.
+    unwatched: bool,
+    has_spoken: bool,
+}
+
+struct Waiter {
+    thread: ThreadId,
+    call: &'static str,
+    since: Instant,
+    /// The sweep and the epoch in which it last found that it must wait.
+    checked: (u64, u64),
+}
+
+impl Vigil {
+    #[inline(always)]
+    pub fn touch(&self) {
+        self.epoch.update(|epoch| epoch.wrapping_add(1));
+    }
+}
+
+impl Engine {
+    /// Called by a thread that has just found that it must sleep. Returns for how long it may.
+    pub(crate) fn keep_watch(&self) -> Duration {
+        let (state, now, thread) =
+            (&mut *self.vigil.state.borrow_mut(), Instant::now(), thread::current().id());
+        let index = state.waiters.iter().position(|waiter| waiter.thread == thread).unwrap_or_else(|| {
+            self.vigil.touch();
+            state.waiters.push(Waiter { thread, call: self.gate.call(), since: now, checked: (0, 0) });
+            state.waiters.len() - 1
+        });
+        let present = (state.sweep, self.vigil.epoch.get());
+        state.waiters[index].checked = present;
+        if state.owes_answer && state.waiters.iter().all(|waiter| waiter.checked == present) {
+            self.answer_sweep(state, now);
+        }
+
+        let since = state.waiters[0].since;
+        let due = state.asked.map_or(since, |asked| asked.max(since))
+            + ((now - since) / 8).clamp(PERIODS.0, PERIODS.1);
+        if now < due {
+            return due - now;
+        }
+        let number = self.job().sweep().unwrap_or_else(|why| self.abort(1, why));
+        state.unwatched = number.is_none();
+        let number = number.unwrap_or(state.sweep + 1);
+        state.owes_answer |= number != state.sweep || state.answer.is_none();
+        (state.sweep, state.asked) = (number, Some(now));
+        // Every waiting thread must look again before the rank may answer.
+        self.gate.wake_sleepers();
+        Duration::ZERO
+    }
+
+    /// Called as a wait ends that has called [`Self::keep_watch`].
+    pub(crate) fn end_watch(&self) {
+        let (state, thread) = (&mut *self.vigil.state.borrow_mut(), thread::current().id());
+        state.waiters.retain(|waiter| waiter.thread != thread);
+        self.vigil.touch();
+        state.owes_answer = false;
+        if state.answer.take().is_some() {
+            self.job().resume().unwrap_or_else(|why| self.abort(1, why));
+        }
+    }
+
+    fn answer_sweep(&self, state: &mut State, now: Instant) {
+        let (sent, received) = self.frames();
+        let progress = Progress { epoch: self.vigil.epoch.get(), sent, received };
+        let helpless =
+            self.is_quiet() && (!self.gate.is_locking() || program_threads() == Some(state.waiters.len()));
+        let mut calls: Vec<_> = state.waiters.iter().map(|waiter| waiter.call).collect();
+        calls.sort_unstable();
+        calls.dedup();
+        let wait = || self.describe_wait(calls.join(", "));
+
+        state.owes_answer = false;
+        let unchanged = state.answer.replace(progress) == Some(progress);
+        if !state.unwatched {
+            let report = Report { sweep: state.sweep, progress, helpless, wait: wait() };
+            self.job().report(&report).unwrap_or_else(|why| self.abort(1, why));
+        } else if self.job().size() == 1 && unchanged && helpless && sent == received {
+            self.abort(1, format_args!("deadlock: the job's only rank waits in {}", wait()));
+        } else if now - state.waiters[0].since >= LONG_WAIT && !std::mem::replace(&mut state.has_spoken, true)
+        {
+            self.job().say(&format!(
+                "has waited {} s in {}. It goes on waiting",
+                LONG_WAIT.as_secs(),
+                wait()
+            ));
+        }
+    }
+
+    /// The frames that this rank has sent and received, on all its endpoints.
+    fn frames(&self) -> (u64, u64) {
+        self.core().link.frames()
+    }
+
+    /// Whether this rank has nothing left to send, and no transfer under way.
+    fn is_quiet(&self) -> bool {
+        let core = self.core();
+        core.pml.is_idle() && core.link.is_idle()
+    }
+}
+
+/// The live threads of this process, apart from Weft's own.
+fn program_threads() -> Option<usize> {
+    let is_wefts = |task: &Path| Some(fs::read(task.join("comm")).ok()?.starts_with(b"weft-"));
+    // In a program whose own name starts like theirs, they cannot be told apart.
+    if is_wefts(Path::new("/proc/self"))? {
+        return None;
+    }
+    fs::read_dir("/proc/self/task").ok()?.map(|task| Some(usize::from(!is_wefts(&task.ok()?.path())?))).sum()
+}
