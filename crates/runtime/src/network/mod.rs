@@ -25,6 +25,7 @@ struct Cards {
     keys: [&'static str; 2],
 }
 
+const LEFT_OUT: &str = "WEFT_BTL leaves verbs out";
 const VERBS_CARDS: [&str; 2] = ["verbs", "verbs-service"];
 const OFI_CARDS: [&str; 2] = ["ofi", "ofi-service"];
 
@@ -105,55 +106,53 @@ pub fn open(job: &Arc<Job>, settings: &Settings, neighbours: &[Peer]) -> Result<
         Ok(Verdict::on(&ports, |rank| describe(job, rank)).encode())
     })?;
     let Verdict { coverage, why } = Verdict::decode(&verdict);
+    let why = if btls.verbs { &why } else { LEFT_OUT };
 
     // A limit that is too low for verbs is too low for any other NIC.
     let may_pin = !verbs.as_ref().is_err_and(blames_memlock);
-    // A BTL that was named must start, even where it is not needed.
-    let ofi = match (coverage == Coverage::All && !btls.named, btls.ofi) {
-        (false, true) => Some(open_ofi(job, settings, may_pin).map_err(|cause| {
-            if btls.named {
-                named("ofi", cause)
-            } else {
-                Error::failed(format_args!("no BTL reaches the other hosts. verbs: {why}. ofi: {cause}"))
-            }
+    let needed = coverage != Coverage::All;
+    let ofi = match (btls.ofi, btls.named) {
+        // A BTL that was named must start, even if it is not needed.
+        (true, true) => Some(open_ofi(job, settings, may_pin).map_err(|cause| named("ofi", cause))?),
+        _ if !needed => None,
+        (true, false) => Some(open_ofi(job, settings, may_pin).map_err(|cause| {
+            Error::failed(format_args!("no BTL reaches the other hosts. verbs: {why}. ofi: {cause}"))
         })?),
-        (_, false) if coverage != Coverage::All => {
+        (false, _) => {
             return Err(Error::failed(format_args!("WEFT_BTL allows only verbs between hosts, but {why}")));
         }
-        _ => None,
-    }
-    .filter(|_| coverage != Coverage::All);
-    let verbs = verbs.ok().filter(|_| coverage != Coverage::Nobody);
+    };
+    let (device, [own_verbs, service_verbs]) = split(verbs.ok());
+    let (fabric, [own_ofi, service_ofi]) = split(ofi.filter(|_| needed));
+    let address = device.as_ref().map(|device| device.address());
+    let mut own = Network::new(own_verbs, own_ofi, address, job, btls);
 
-    let (device, verbs) = verbs.map_or((None, [None, None]), |(device, both)| (Some(device), both.map(Some)));
-    let (fabric, ofi) = ofi.map_or((None, [None, None]), |(fabric, both)| (Some(fabric), both.map(Some)));
-    let (mut verbs, mut ofi, address) =
-        (verbs.into_iter(), ofi.into_iter(), device.as_ref().map(|device| device.address()));
-    let mut networks =
-        [(); 2].map(|()| Network::new(verbs.next().flatten(), ofi.next().flatten(), address, job, btls));
-
-    let me = format!("weft: rank {} ({})", job.rank(), job.hostname());
-    if let Some(fabric) = &fabric
-        && job.rank() == 0
-        && !btls.named
-        && coverage != Coverage::Nobody
-        && fabric.offer().is_tcp()
-    {
+    let over_tcp = fabric.as_ref().is_some_and(|fabric| fabric.offer().is_tcp());
+    if job.rank() == 0 && over_tcp && coverage == Coverage::Part && !btls.named {
         eprintln!("weft: warning: falling back from RDMA to TCP: {why}. WEFT_BTL=shm,ofi silences this");
     }
     if settings.verbose {
         let far = (0..job.size()).map(Peer).filter(|peer| neighbours.binary_search(peer).is_err());
-        let (by_verbs, by_ofi): (Vec<_>, Vec<_>) = far.partition(|&peer| networks[0].uses_verbs(peer));
-        let (ranks, why) = (job.size(), if btls.verbs { &why } else { "WEFT_BTL leaves verbs out" });
-        let verbs =
-            device.map(|device| format!("{me}: verbs to {} of {ranks} ranks, on {device}\n", by_verbs.len()));
-        let ofi = fabric.map(|f| {
-            format!("{me}: ofi to {} of {ranks} ranks, with {}, because {why}\n", by_ofi.len(), f.offer())
-        });
-        let lines: String = verbs.into_iter().chain(ofi).collect();
-        eprint!("{lines}");
+        let (by_verbs, by_ofi): (Vec<_>, Vec<_>) = far.partition(|&peer| own.uses_verbs(peer));
+        if let Some(device) = device {
+            explain(job, "verbs", &by_verbs, format_args!("on {device}"));
+        }
+        if let Some(fabric) = fabric {
+            explain(job, "ofi", &by_ofi, format_args!("with {}, because {why}", fabric.offer()));
+        }
     }
-    Ok(networks)
+    Ok([own, Network::new(service_verbs, service_ofi, address, job, btls)])
+}
+
+fn split<Shared, B>(opened: Option<(Shared, [B; 2])>) -> (Option<Shared>, [Option<B>; 2]) {
+    opened.map_or((None, [None, None]), |(shared, both)| (Some(shared), both.map(Some)))
+}
+
+fn explain(job: &Job, btl: &str, peers: &[Peer], how: std::fmt::Arguments) {
+    let (rank, host, ranks) = (job.rank(), job.hostname(), job.size());
+    // One write, so that the lines of ranks do not mix.
+    let line = format!("weft: rank {rank} ({host}): {btl} to {} of {ranks} ranks, {how}\n", peers.len());
+    eprint!("{line}");
 }
 
 fn named(btl: &str, why: Error) -> Error {
@@ -162,7 +161,7 @@ fn named(btl: &str, why: Error) -> Error {
 
 fn open_verbs(job: &Arc<Job>, settings: &Settings) -> Result<(Arc<Device>, [Verbs; 2])> {
     if !settings.btls.verbs {
-        return Err(Error::refused("WEFT_BTL leaves verbs out"));
+        return Err(Error::refused(LEFT_OUT));
     }
     let device = Device::open(&settings.network)?;
     let both = open_both(job, settings, VERBS_CARDS, |setup| Verbs::open(&device, setup), Verbs::card)?;

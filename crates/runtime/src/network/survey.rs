@@ -104,3 +104,26 @@ impl Verdict {
         Self { coverage: known.unwrap_or(Coverage::Part), why: why.into() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    fn verdict(ports: &[Port]) -> (Coverage, String) {
+        let verdict = Verdict::on(ports, |rank| format!("rank {rank}"));
+        assert_eq!(Verdict::decode(&verdict.encode()), verdict);
+        (verdict.coverage, verdict.why)
+    }
+
+    #[test]
+    fn the_verdict_names_the_rank_that_holds_the_job_back() {
+        let up = || Port::Up(Address::zeroed());
+        assert_eq!(verdict(&[up(), up()]).0, Coverage::All);
+        assert_eq!(verdict(&[Port::Absent, Port::Absent]).0, Coverage::Nobody);
+        assert_eq!(verdict(&[up(), Port::Absent]), (Coverage::Part, "rank 1 has no RDMA device".into()));
+        let down = Port::Faulty("the port is down".into());
+        assert_eq!(verdict(&[Port::Absent, down]), (Coverage::Part, "on rank 1, the port is down".into()));
+    }
+}
