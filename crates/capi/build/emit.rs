@@ -41,7 +41,7 @@ pub fn constants(template: &str) -> String {
     template.lines().filter_map(constant).collect()
 }
 
-fn entry(Call { prototype, path, context, raw, value, owner }: &Call) -> String {
+fn entry(Call { prototype, path, context, raw, value, owner, form }: &Call) -> String {
     let (name, names) = (&prototype.name, || prototype.parameters.iter().map(|parameter| &parameter.0));
     let parameters = list(names().zip(raw), |(name, ty)| format!("{name}: {ty}"));
     let body = match (context, value) {
@@ -50,7 +50,13 @@ fn entry(Call { prototype, path, context, raw, value, owner }: &Call) -> String 
             format!("{path}(&{context}::enter(&{name:?}), {})", list(names(), String::clone))
         }
         (Some(context), None) => {
-            let arguments = list(names(), |name| format!("FromC::from_c(cx.gate(), {name}, {name:?})?"));
+            let mut arguments: Vec<_> =
+                names().map(|name| format!("FromC::from_c(cx.gate(), {name}, {name:?})?")).collect();
+            if let Some((variant, count)) = form {
+                let last = arguments.split_off(arguments.len() - count).join(", ");
+                arguments.push(format!("Form::{variant}({last})"));
+            }
+            let arguments = arguments.join(", ");
             let owner = owner.as_deref().unwrap_or("Handle(0)");
             format!("{context}::run(&{name:?}, {owner}, #[inline(always)] |cx| {path}(cx, {arguments}))")
         }

@@ -14,6 +14,7 @@
 //! | `CommArg`, and any `XxxArg` | `MPI_Comm`, `MPI_Xxx` |
 //! | `MPI_Xxx_function` | `MPI_Xxx_function *` |
 //! | `c_int`, `MPI_Xxx`, raw pointers | The same, unchecked |
+//! | `form: Form`, last | Nothing; `request` in `MPI_Ixxx`; `info` and `request` in `MPI_Xxx_init` |
 //! | `-> Result` | An `int` that has been through the error handler |
 
 use std::path::Path;
@@ -43,6 +44,8 @@ pub struct Call {
     pub value: Option<String>,
     /// The argument whose error handler applies.
     pub owner: Option<String>,
+    /// For a collective, its variant of `Form`, and how many of the last arguments that takes.
+    pub form: Option<(&'static str, usize)>,
 }
 
 /// A type's outermost name, and its first type argument.
@@ -104,10 +107,15 @@ fn spell(ty: &Type, large: bool) -> (String, String) {
 fn call(module: &str, function: &ItemFn, large: bool) -> Call {
     let signature = &function.sig;
     let (mut context, mut owner, mut parameters, mut raw) = (None, None, Vec::new(), Vec::new());
+    let mut form = None;
     for input in &signature.inputs {
         let FnArg::Typed(input) = input else { panic!("{} takes self", signature.ident) };
         if matches!(*input.ty, Type::Reference(_)) {
             context = Some(parts(&input.ty).0);
+            continue;
+        }
+        if parts(&input.ty).0 == "Form" {
+            form = Some(("Blocking", 0));
             continue;
         }
         let Pat::Ident(name) = &*input.pat else {
@@ -134,7 +142,27 @@ fn call(module: &str, function: &ItemFn, large: bool) -> Call {
     let widths: Vec<_> = signature.generics.type_params().map(width).collect();
     let name = format!("{}{}", signature.ident, if large { "_c" } else { "" });
     let path = format!("calls::{module}::{}::<{}>", signature.ident, widths.join(", "));
-    Call { prototype: Prototype { returns, name, parameters }, path, context, raw, value, owner }
+    Call { prototype: Prototype { returns, name, parameters }, path, context, raw, value, owner, form }
+}
+
+/// The call, with its nonblocking and persistent forms if it is a collective.
+fn forms(call: Call) -> Vec<Call> {
+    if call.form.is_none() {
+        return vec![call];
+    }
+    let (name, info) = (&call.prototype.name["MPI_".len()..], ("info", "MPI_Info info", "MPI_Info"));
+    let request = ("request", "MPI_Request *request", "*mut MPI_Request");
+    let derive = |variant, name, extra: &[(&str, &str, &str)]| {
+        let mut call = Call { form: Some((variant, extra.len())), ..call.clone() };
+        call.prototype.name = name;
+        call.prototype.parameters.extend(extra.iter().map(|&(name, c, _)| (name.into(), c.into())));
+        call.raw.extend(extra.iter().map(|&(.., rust)| rust.into()));
+        call
+    };
+    let persistent =
+        name.strip_suffix("_c").map_or(format!("MPI_{name}_init"), |name| format!("MPI_{name}_init_c"));
+    let nonblocking = derive("Nonblocking", format!("MPI_I{}", name.to_lowercase()), &[request]);
+    vec![derive("Persistent", persistent, &[info, request]), nonblocking, call]
 }
 
 /// The older name of a call that turns a handle into an integer, or back.
@@ -156,7 +184,7 @@ pub fn calls_in(file: &Path) -> Vec<Call> {
         {
             let [plain, large] = [false, true].map(|large| call(&module, function, large));
             let twin = (plain.raw != large.raw).then_some(large).or_else(|| fortran_twin(&plain));
-            calls.extend([plain].into_iter().chain(twin));
+            calls.extend([plain].into_iter().chain(twin).flat_map(forms));
         }
     }
     calls

@@ -2,7 +2,7 @@
 
 use weft_datatype::Buffer;
 use weft_datatype::reduce::Kernel;
-use weft_pml::{Envelope, Mode, Pattern, Pml, RequestId, Status};
+use weft_pml::{Context, Envelope, Mode, Pattern, Pml, RequestId, Status};
 use weft_transport::{Btl, Link, Peer, Result};
 
 use crate::plan::Planner;
@@ -128,6 +128,11 @@ impl Schedule {
     /// The call that it was planned for.
     pub fn call(&self) -> Call {
         self.call
+    }
+
+    /// The context of its team.
+    pub fn context(&self) -> Context {
+        self.team.as_ref().map(|team| team.context).unwrap_or_default()
     }
 
     /// Why it has [failed](Progress::Failed).

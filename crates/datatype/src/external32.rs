@@ -9,46 +9,43 @@ pub fn size(datatype: &Datatype, count: usize) -> Result<usize, Error> {
     Ok(count * datatype.typemap().totals.external32_size)
 }
 
-/// Converts `buffer`, which holds instances of `datatype`, into `out`, which has their [`size`].
-pub fn pack(buffer: &Buffer, datatype: &Datatype, mut out: &mut [u8]) -> Result<(), Error> {
-    for_each_piece(buffer, datatype, |basic, offset, native| {
-        buffer.pack(offset, native);
-        for value in native.chunks_exact(basic.size()) {
-            let external =
-                out.split_off_mut(..basic.external32_size()).expect("the caller measured the room");
-            encode(basic, value, external)?;
-        }
+/// Converts `buffer`, which holds instances of `datatype`, into `external`, which has their [`size`].
+pub fn pack(buffer: &Buffer, datatype: &Datatype, external: &Buffer) -> Result<(), Error> {
+    for_each_piece(buffer, datatype, |basic, [(from, native), (to, encoded)]| {
+        buffer.pack(from, native);
+        let mut values =
+            native.chunks_exact(basic.size()).zip(encoded.chunks_exact_mut(basic.external32_size()));
+        values.try_for_each(|(value, out)| encode(basic, value, out))?;
+        external.unpack(to, encoded);
         Ok(())
     })
 }
 
 /// The reverse of [`pack`].
-pub fn unpack(mut from: &[u8], buffer: &Buffer, datatype: &Datatype) -> Result<(), Error> {
-    for_each_piece(buffer, datatype, |basic, offset, native| {
-        for value in native.chunks_exact_mut(basic.size()) {
-            decode(
-                basic,
-                from.split_off(..basic.external32_size()).expect("the caller measured the data"),
-                value,
-            );
-        }
-        buffer.unpack(offset, native);
+pub fn unpack(external: &Buffer, buffer: &Buffer, datatype: &Datatype) -> Result<(), Error> {
+    for_each_piece(buffer, datatype, |basic, [(to, native), (from, encoded)]| {
+        external.pack(from, encoded);
+        let values = encoded.chunks_exact(basic.external32_size()).zip(native.chunks_exact_mut(basic.size()));
+        values.for_each(|(value, out)| decode(basic, value, out));
+        buffer.unpack(to, native);
         Ok(())
     })
 }
 
-/// Calls `each` for consecutive scalars of one type, with their packed offset and room to hold them.
+/// Calls `each` for consecutive scalars of one type, with their offset and room to hold them: first in
+/// native form, and then in external32.
 fn for_each_piece(
     buffer: &Buffer,
     datatype: &Datatype,
-    mut each: impl FnMut(Basic, usize, &mut [u8]) -> Result<(), Error>,
+    mut each: impl FnMut(Basic, [(usize, &mut [u8]); 2]) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let (mut stage, mut offset) = ([0; 4096], 0);
+    let ([mut native, mut external], mut offsets) = ([[0; 2048]; 2], [0; 2]);
     for_each_scalar(datatype, buffer.len() / datatype.size().max(1), &mut |basic, mut bytes| {
         while bytes > 0 {
-            let len = bytes.min(stage.len());
-            each(basic, offset, &mut stage[..len])?;
-            (offset, bytes) = (offset + len, bytes - len);
+            let len = bytes.min(native.len());
+            let encoded = len / basic.size() * basic.external32_size();
+            each(basic, [(offsets[0], &mut native[..len]), (offsets[1], &mut external[..encoded])])?;
+            (offsets, bytes) = ([offsets[0] + len, offsets[1] + encoded], bytes - len);
         }
         Ok(())
     })

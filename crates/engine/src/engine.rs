@@ -53,6 +53,7 @@ pub struct Engine {
     pub(crate) vigil: Vigil,
     pub(crate) labels: Labels,
     pub(crate) stats: Option<Stats>,
+    pub(crate) coll: crate::coll::State,
     job: Arc<Job>,
     settings: Settings,
     service: Cell<Option<Router>>,
@@ -60,7 +61,7 @@ pub struct Engine {
     /// By [`Face`]: how many are open.
     faces: [Cell<usize>; 3],
     had_session: Cell<bool>,
-    has_left: Cell<bool>,
+    pub(crate) has_left: Cell<bool>,
     pid: u32,
 }
 
@@ -100,6 +101,7 @@ extern "C" fn leave_at_exit(status: c_int, _: *mut c_void) {
         && engine.is_closed()
     {
         engine.leave();
+        engine.check_leftovers().unwrap_or_else(|error| engine.abort(1, error));
     }
 }
 
@@ -124,6 +126,7 @@ impl Engine {
             vigil: Vigil::default(),
             labels: Labels::default(),
             stats: runtime.settings.stats.then(Stats::begin),
+            coll: Default::default(),
             settings: runtime.settings,
             service: Cell::new(Some(runtime.service)),
             world: Group::new((0..job.size()).map(Peer)),

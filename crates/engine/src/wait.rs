@@ -162,6 +162,7 @@ impl Engine {
         if self.stirred.replace(false) {
             self.vigil.touch();
             wait.backoff.reset();
+            wait.looked_again = false;
             if self.gate.is_locking() {
                 // SAFETY: nothing is done outside; other threads just get their turn.
                 unsafe { self.gate.outside(|| ()) };

@@ -46,6 +46,10 @@ pub type MPI_Comm_errhandler_function = HandlerFunction;
 pub type MPI_Session_errhandler_function = HandlerFunction;
 pub type MPI_Win_errhandler_function = HandlerFunction;
 
+pub type UserFunction<C> = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut C, *mut MPI_Datatype);
+pub type MPI_User_function = Option<UserFunction<c_int>>;
+pub type MPI_User_function_c = Option<UserFunction<MPI_Count>>;
+
 pub type MPI_Grequest_query_function = Option<unsafe extern "C" fn(*mut c_void, *mut MPI_Status) -> c_int>;
 pub type MPI_Grequest_free_function = Option<unsafe extern "C" fn(*mut c_void) -> c_int>;
 pub type MPI_Grequest_cancel_function = Option<unsafe extern "C" fn(*mut c_void, c_int) -> c_int>;

@@ -9,7 +9,9 @@ mod errors;
 mod handles;
 mod missing;
 mod objects;
+mod operations;
 mod requests;
+mod types;
 
 /// What every call needs.
 mod prelude {

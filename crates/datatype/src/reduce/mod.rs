@@ -57,6 +57,9 @@ ops! {
     NoOp = 0x3d, "MPI_NO_OP";
 }
 
+/// A whole number of elements of every size.
+const STAGE: usize = 1920;
+
 type Function = unsafe extern "C" fn(left: *const u8, right: *const u8, out: *mut u8, bytes: usize);
 
 /// One operation on one type.
@@ -159,14 +162,28 @@ impl Kernel {
             return self
                 .apply(input, unsafe { std::slice::from_raw_parts_mut(first.add(offset), input.len()) });
         }
-        // A whole number of elements of every size.
-        let mut stage = [0; 1920];
+        let mut stage = [0; STAGE];
         for piece in input.chunks(stage.len()) {
             let stage = &mut stage[..piece.len()];
             target.pack(offset, stage);
             self.apply(piece, stage);
             target.unpack(offset, stage);
             offset += piece.len();
+        }
+    }
+
+    /// As [`apply`](Self::apply), to two buffers of any layout that do not overlap.
+    pub fn reduce(&self, input: &Buffer, inout: &Buffer) {
+        assert!(input.len() == inout.len() && input.len().is_multiple_of(self.basic.size()));
+        if let (Some(left), Some(out)) = (input.as_contiguous(), inout.as_contiguous()) {
+            // SAFETY: the constructors' contracts cover both runs.
+            return unsafe { self.combine(left, out, out, input.len()) };
+        }
+        let mut stage = [0; STAGE];
+        for offset in (0..input.len()).step_by(STAGE) {
+            let piece = &mut stage[..STAGE.min(input.len() - offset)];
+            input.pack(offset, piece);
+            self.accumulate(piece, inout, offset);
         }
     }
 }

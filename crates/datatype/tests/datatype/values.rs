@@ -8,6 +8,10 @@ fn buffer(memory: &mut [u8], count: usize, datatype: &Datatype) -> Buffer {
     unsafe { Buffer::new(memory.as_mut_ptr(), count, datatype) }.unwrap()
 }
 
+fn bytes(memory: &mut [u8]) -> Buffer {
+    buffer(memory, memory.len(), Datatype::basic(Basic::Byte))
+}
+
 /// A small integer, as the native bytes of a number.
 fn number(basic: Basic, value: i32) -> Vec<u8> {
     let size = basic.size();
@@ -22,7 +26,8 @@ fn number(basic: Basic, value: i32) -> Vec<u8> {
         u128::from(value < 0) << 127 | exponent | fraction
     });
     let (mut native, datatype) = (vec![0; size], Datatype::basic(basic));
-    external32::unpack(&bits.to_be_bytes()[..size], &buffer(&mut native, 1, datatype), datatype).unwrap();
+    external32::unpack(&bytes(&mut bits.to_be_bytes()[..size]), &buffer(&mut native, 1, datatype), datatype)
+        .unwrap();
     native
 }
 
@@ -95,12 +100,12 @@ fn external32_narrows_longs_and_refuses_those_that_do_not_fit() {
     let pair = Datatype::basic(Basic::LongInt);
     let mut native = [number(Basic::Long, -2), number(Basic::Int, 258), vec![0; 4]].concat().repeat(2);
     let (mut external, mut back) = (vec![0; external32::size(pair, 2).unwrap()], vec![0; 32]);
-    external32::pack(&buffer(&mut native, 2, pair), pair, &mut external).unwrap();
+    external32::pack(&buffer(&mut native, 2, pair), pair, &bytes(&mut external)).unwrap();
     assert_eq!(external, [255, 255, 255, 254, 0, 0, 1, 2].repeat(2));
-    external32::unpack(&external, &buffer(&mut back, 2, pair), pair).unwrap();
+    external32::unpack(&bytes(&mut external), &buffer(&mut back, 2, pair), pair).unwrap();
     assert_eq!(back, native);
 
     native[..8].copy_from_slice(&(1i64 << 31).to_ne_bytes());
-    let refused = external32::pack(&buffer(&mut native, 2, pair), pair, &mut external);
+    let refused = external32::pack(&buffer(&mut native, 2, pair), pair, &bytes(&mut external));
     assert_eq!(refused, Err(Error::OutOfRange { basic: Basic::Long, value: 1 << 31 }));
 }

@@ -5,15 +5,55 @@ use std::ops::Deref;
 use weft_datatype::{Basic, Buffer, Datatype};
 
 use crate::mpi::prelude::*;
+use crate::mpi::types::TypeObject;
 
-/// A datatype.
-pub struct DatatypeArg(&'static Datatype);
+/// A datatype, which need not be committed.
+pub struct DatatypeArg {
+    source: Source,
+    pub handle: Handle,
+    name: &'static str,
+}
+
+enum Source {
+    /// The usual case, which touches no table and no reference count.
+    Basic(&'static Datatype),
+    Object(Rc<TypeObject>),
+}
 
 impl FromC<Handle> for DatatypeArg {
     #[inline(always)]
-    unsafe fn from_c(_: &Entered, handle: Handle, name: &'static str) -> Result<Self> {
-        let basic = Basic::from_handle(handle.0).ok_or_else(|| Kind::Datatype.invalid(handle, name))?;
-        Ok(Self(Datatype::basic(basic)))
+    unsafe fn from_c(gate: &Entered, value: Handle, name: &'static str) -> Result<Self> {
+        Self::find(gate, Named { value, name })
+    }
+}
+
+impl DatatypeArg {
+    /// For an argument that is looked at only where it is significant.
+    #[inline(always)]
+    pub fn find(gate: &Entered, Named { value: handle, name }: Named<MPI_Datatype>) -> Result<Self> {
+        let source = match Basic::from_handle(handle.0) {
+            Some(basic) => Source::Basic(Datatype::basic(basic)),
+            None => Source::Object(TypeObject::of(gate, handle, name)?),
+        };
+        Ok(Self { source, handle, name })
+    }
+
+    /// The type, if data may be moved with it.
+    #[inline(always)]
+    pub fn committed(&self) -> Result<&Datatype> {
+        #[cold]
+        fn uncommitted(name: &str) -> weft_engine::Error {
+            error!(Type, "{name} has not been committed; call MPI_Type_commit first")
+        }
+        match &self.source {
+            Source::Object(object) if !object.committed.get() => Err(uncommitted(self.name)),
+            _ => Ok(self),
+        }
+    }
+
+    /// Its name and attributes.
+    pub fn object(&self, gate: &Entered) -> Result<Rc<TypeObject>> {
+        TypeObject::of(gate, self.handle, self.name)
     }
 }
 
@@ -22,7 +62,10 @@ impl Deref for DatatypeArg {
 
     #[inline(always)]
     fn deref(&self) -> &Datatype {
-        self.0
+        match &self.source {
+            Source::Basic(datatype) => datatype,
+            Source::Object(object) => &object.datatype,
+        }
     }
 }
 
@@ -51,6 +94,21 @@ impl SendBuf {
     /// `count` instances of `datatype` at this address.
     #[inline(always)]
     pub fn buffer(self, count: Count, datatype: &DatatypeArg) -> Result<Buffer> {
+        self.describe(0, count.0, datatype.committed()?)
+    }
+
+    /// The same, `offset` bytes further on.
+    pub fn buffer_at(self, offset: isize, count: Count, datatype: &DatatypeArg) -> Result<Buffer> {
+        self.describe(offset, count.0, datatype.committed()?)
+    }
+
+    /// `len` plain bytes, `offset` bytes further on.
+    pub fn bytes(self, offset: usize, len: usize) -> Result<Buffer> {
+        self.describe(offset as isize, len, Datatype::basic(Basic::Byte))
+    }
+
+    #[inline(always)]
+    fn describe(self, offset: isize, count: usize, datatype: &Datatype) -> Result<Buffer> {
         /// Nothing is mapped below this, where null and the addresses with a meaning are.
         const LOWEST: usize = 4096;
         #[cold]
@@ -60,11 +118,19 @@ impl SendBuf {
         }
         // SAFETY: the contract of `FromC`; the standard has the program leave the bytes alone while
         // an operation uses them.
-        let buffer = unsafe { Buffer::new(self.0, count.0, datatype) }?;
-        if self.0.addr() < LOWEST && !buffer.is_empty() && buffer.span().0.addr() < LOWEST {
+        let buffer = unsafe { Buffer::new(self.0.wrapping_offset(offset), count, datatype) }?;
+        if self.0.addr() < LOWEST
+            && !buffer.is_empty()
+            && (self.0.addr() == MPI_IN_PLACE || buffer.span().0.addr() < LOWEST)
+        {
             return Err(nowhere(self));
         }
         Ok(buffer)
+    }
+
+    /// Its address, to hand back to the program.
+    pub fn pointer(self) -> *mut u8 {
+        self.0
     }
 
     /// Its address, to compare with those that have a meaning.

@@ -4,10 +4,12 @@
 //! errors. Making one is the unsafe step: it takes C's word that a pointer is good for as many elements
 //! as the standard says of that argument. The calls are then safe code.
 
+mod collective;
 mod datatype;
 mod numbers;
 mod pointers;
 
+pub use collective::*;
 pub use datatype::*;
 pub use numbers::*;
 pub use pointers::*;

@@ -5,6 +5,8 @@ use crate::mpi::prelude::*;
 /// One of the integer types that a call and its large-count twin differ in.
 pub trait Int: Copy + TryFrom<i64> + TryFrom<usize> + TryFrom<isize> + 'static {
     const UNDEFINED: Self;
+    /// Whether it is `MPI_Count`.
+    const LARGE: bool;
 
     fn get(self) -> i64;
 
@@ -25,9 +27,10 @@ pub trait Int: Copy + TryFrom<i64> + TryFrom<usize> + TryFrom<isize> + 'static {
 }
 
 macro_rules! int {
-    ($($type:ty),*) => {$(
+    ($($type:ty: $large:literal),*) => {$(
         impl Int for $type {
             const UNDEFINED: Self = MPI_UNDEFINED as Self;
+            const LARGE: bool = $large;
 
             #[inline(always)]
             fn get(self) -> i64 {
@@ -36,7 +39,7 @@ macro_rules! int {
         }
     )*};
 }
-int!(c_int, isize, i64);
+int!(c_int: false, MPI_Aint: false, MPI_Count: true);
 
 /// A number of elements. A call that has one gets a large-count twin.
 #[derive(Clone, Copy)]

@@ -99,6 +99,10 @@ impl<T> Array<T> {
         Ok(unsafe { std::slice::from_raw_parts(start.as_ptr(), len) })
     }
 
+    pub fn name(&self) -> &'static str {
+        self.1
+    }
+
     /// For code that is shared with a call that writes, and writes nothing here.
     pub fn unwritten(self) -> ArrayMut<T> {
         ArrayMut(self.0.cast_mut(), self.1)

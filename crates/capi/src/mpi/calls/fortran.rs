@@ -6,8 +6,10 @@ use weft_engine::Info;
 
 use super::probe::MessageObject;
 use crate::mpi::errors::UserHandler;
+use crate::mpi::operations::OpObject;
 use crate::mpi::prelude::*;
 use crate::mpi::requests;
+use crate::mpi::types::TypeObject;
 
 fn restore<T: Object>(cx: &Early, int: c_int) -> Handle {
     Handle::from_int(int, |slot| T::table(cx.gate()).in_slot(slot))
@@ -65,8 +67,8 @@ pub fn MPI_Op_toint(op: MPI_Op) -> c_int {
     op.to_int()
 }
 
-pub fn MPI_Op_fromint(_: &Early, op: c_int) -> MPI_Op {
-    Handle(op as usize)
+pub fn MPI_Op_fromint(cx: &Early, op: c_int) -> MPI_Op {
+    restore::<OpObject>(cx, op)
 }
 
 pub fn MPI_Request_toint(request: MPI_Request) -> c_int {
@@ -89,8 +91,8 @@ pub fn MPI_Type_toint(datatype: MPI_Datatype) -> c_int {
     datatype.to_int()
 }
 
-pub fn MPI_Type_fromint(_: &Early, datatype: c_int) -> MPI_Datatype {
-    Handle(datatype as usize)
+pub fn MPI_Type_fromint(cx: &Early, datatype: c_int) -> MPI_Datatype {
+    restore::<TypeObject>(cx, datatype)
 }
 
 pub fn MPI_Win_toint(win: MPI_Win) -> c_int {

@@ -80,8 +80,10 @@ pub fn MPI_Finalize(cx: &Call) -> Result {
         table.get(handle).map_or(Ok(()), |comm| comm.attributes.clear(cx.gate(), handle))?;
     }
     cx.engine.close(Face::World);
-    WORLD.iter().for_each(|world| table.define(world.0, None));
     FINALIZED.store(true, Release);
+    // The communicators stay for an error, since their handlers have to take it.
+    cx.engine.check_leftovers()?;
+    WORLD.iter().for_each(|world| table.define(world.0, None));
     Ok(())
 }
 

@@ -3,17 +3,24 @@
 
 pub mod buffered;
 pub mod caching;
+pub mod collectives;
 pub mod comm;
 pub mod completion;
+pub mod constructors;
+pub mod contents;
+pub mod datatypes;
 pub mod errors;
 pub mod fortran;
 pub mod generalized;
 pub mod group;
 pub mod info;
 pub mod init;
+pub mod neighbours;
 pub mod p2p;
+pub mod packing;
 pub mod persistent;
 pub mod probe;
+pub mod reductions;
 pub mod session;
 pub mod status;
 pub mod topology;

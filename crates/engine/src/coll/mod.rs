@@ -1,61 +1,19 @@
 //! Running collectives, and those that the engine uses itself.
 
-use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+mod run;
 
 use bytemuck::Pod;
-use weft_coll::{Blocks, Collective, Form, Kind, Progress, Reduction, Schedule, Team};
+use weft_coll::{Blocks, Collective, Kind, Reduction, Team};
 use weft_datatype::reduce::{Op, kernel};
 use weft_datatype::{Basic, Buffer};
 
+pub(crate) use run::State;
+pub use run::{Invocation, UserOperation};
+
 use crate::p2p::buffer_of;
-use crate::{Comm, Completion, Core, Engine, Operation, Request, Result, Step, Task, error};
-
-struct Running {
-    schedule: RefCell<Schedule>,
-    audited_at: Cell<u32>,
-    result: RefCell<Option<Result>>,
-}
-
-impl Task for Running {
-    fn advance(&self, engine: &Engine) -> Step {
-        let (Core { link, pml, .. }, mut schedule) = (&mut *engine.core(), self.schedule.borrow_mut());
-        if self.audited_at.replace(engine.stalls()) != engine.stalls() {
-            engine.survive(schedule.audit(pml, link));
-        }
-        let result = match engine.survive(schedule.advance(pml, link)) {
-            Progress::Stalled => return Step::Stalled,
-            Progress::Moved => return Step::Moved,
-            Progress::Apply { .. } => unreachable!("the engine's own collectives have no user operation"),
-            Progress::Done => Ok(()),
-            Progress::Failed => Err(error!(NotSame, "{}", schedule.mismatch().expect("it has failed"))),
-        };
-        self.result.replace(Some(result));
-        Step::Done
-    }
-}
-
-impl Operation for Running {
-    fn is_complete(&self, _: &Engine) -> bool {
-        self.result.borrow().is_some()
-    }
-
-    fn completion(&self, _: &Engine) -> Completion {
-        self.result.borrow().clone().unwrap_or(Ok(())).into()
-    }
-}
+use crate::{Comm, Engine, Request, Result};
 
 impl Engine {
-    /// Starts a collective that is part of another call. Its buffers must outlive the request.
-    pub(crate) fn start_internal(&self, team: &Team, kind: Kind, collective: Collective) -> Result<Request> {
-        let mut schedule = Schedule::default();
-        schedule.plan(team, kind, Form::Internal, collective).map_err(|why| error!(NoMem, "{why}"))?;
-        let audited_at = Cell::new(self.stalls());
-        let running = Rc::new(Running { schedule: schedule.into(), audited_at, result: RefCell::new(None) });
-        self.run(running.clone());
-        Ok(Request::Other(running))
-    }
-
     /// Starts to put in `highest` the highest `value` of the team's partners.
     pub(crate) fn start_max(&self, team: &Team, value: Buffer, highest: Buffer) -> Result<Request> {
         let reduction = Reduction::Kernel(kernel(Op::Max, Basic::Uint64).expect("integers have a maximum"));

@@ -1,0 +1,69 @@
+//! The objects behind datatype handles.
+
+use std::cell::{Cell, RefCell};
+
+use rustc_hash::FxHashMap;
+use weft_datatype::{Basic, Constructor, Datatype, Marker};
+
+use super::attributes::Attributes;
+use super::handles::object;
+use super::prelude::*;
+
+pub struct TypeObject {
+    pub datatype: Datatype,
+    pub committed: Cell<bool>,
+    pub attributes: Attributes,
+    pub name: Name,
+}
+object!(TypeObject, Datatype);
+
+/// The predefined types are made on first use.
+#[derive(Default)]
+struct Predefined {
+    /// Only names and attributes need an object.
+    objects: FxHashMap<Handle, Rc<TypeObject>>,
+    /// Asking twice for one Fortran kind gives the same handle.
+    kinds: FxHashMap<weft_datatype::Kind, Handle>,
+}
+
+fn predefined<R>(gate: &Entered, work: impl FnOnce(&mut Predefined) -> R) -> R {
+    static PREDEFINED: Guarded<RefCell<Option<Predefined>>> = Guarded::new(RefCell::new(None));
+    work(PREDEFINED.get(gate).borrow_mut().get_or_insert_default())
+}
+
+impl TypeObject {
+    pub fn new(datatype: Datatype, committed: bool) -> Self {
+        let (attributes, name) = Default::default();
+        Self { datatype, committed: committed.into(), attributes, name }
+    }
+
+    /// The object of the argument `name`, which may be predefined.
+    pub fn of(gate: &Entered, handle: Handle, name: &str) -> Result<Rc<Self>> {
+        let (datatype, label) = match Basic::from_handle(handle.0) {
+            Some(basic) => (Datatype::basic(basic), basic.name()),
+            None if handle == MPI_LB => (Datatype::marker(Marker::Lb), "MPI_LB"),
+            None if handle == MPI_UB => (Datatype::marker(Marker::Ub), "MPI_UB"),
+            None => return Self::find(gate, handle, name),
+        };
+        let make = || {
+            let object = Self::new(datatype.clone(), true);
+            object.name.set(label);
+            Rc::new(object)
+        };
+        Ok(predefined(gate, |predefined| predefined.objects.entry(handle).or_insert_with(make).clone()))
+    }
+
+    /// The handle of a predefined type, or a new one for a derived type.
+    pub fn handle(gate: &Entered, datatype: &Datatype) -> Handle {
+        let register = || Self::new(datatype.clone(), true).register(gate);
+        match *datatype.constructor() {
+            Constructor::Named(basic) => Handle(basic.handle()),
+            Constructor::Marker(Marker::Lb) => MPI_LB,
+            Constructor::Marker(Marker::Ub) => MPI_UB,
+            Constructor::Fortran(kind) => {
+                predefined(gate, |predefined| *predefined.kinds.entry(kind).or_insert_with(register))
+            }
+            _ => register(),
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Runs schedules in the three forms.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use weft_coll::{Collective, Difference, Form, Kind, Progress, Schedule, Team};
+
+use crate::{
+    Class, Completion, Core, Engine, Error, Operation, Persistent, Request, Result, Step, Task, error,
+};
+
+/// How many idle schedules are kept, and the most memory that one of them may hold.
+const SPARES: usize = 8;
+const SPARE_BYTES: usize = 16 << 20;
+
+/// Applies a user operation to the vectors at two addresses, leaving the result in the second. It is called
+/// with no borrow held, so it may leave the gate.
+pub type UserOperation = Box<dyn Fn(&Engine, *mut u8, *mut u8)>;
+
+/// One rank's call of a collective. Its buffers must stay valid until the collective has ended.
+pub struct Invocation<'a> {
+    /// Who takes part.
+    pub team: &'a Team,
+    /// Which call it is.
+    pub kind: Kind,
+    /// Its arguments.
+    pub collective: Collective<'a>,
+    /// The operation, if the reduction is [`Reduction::User`](weft_coll::Reduction::User).
+    pub user: Option<UserOperation>,
+}
+
+/// Idle runs, whose memory saves the next collectives from allocating.
+#[derive(Default)]
+#[expect(clippy::vec_box, reason = "a run moves in and out for every collective")]
+pub(crate) struct State(RefCell<Vec<Box<Run>>>);
+
+#[derive(Default)]
+struct Run {
+    schedule: Schedule,
+    user: Option<UserOperation>,
+    /// [`Engine::stalls`] at the last audit.
+    audited: u32,
+}
+
+impl Run {
+    /// Goes as far as it can, and says whether that is the end.
+    #[inline]
+    fn advance(&mut self, engine: &Engine) -> bool {
+        loop {
+            let progress = {
+                let Core { link, pml, .. } = &mut *engine.core();
+                if std::mem::replace(&mut self.audited, engine.stalls()) != engine.stalls()
+                    && engine.survive(self.schedule.audit(pml, link))
+                {
+                    engine.stir();
+                }
+                engine.survive(self.schedule.advance(pml, link))
+            };
+            match progress {
+                Progress::Stalled => return false,
+                Progress::Moved => {
+                    engine.stir();
+                    return false;
+                }
+                Progress::Apply { input, inout } => {
+                    self.user.as_ref().expect("a user reduction comes with its operation")(
+                        engine, input, inout,
+                    );
+                    engine.stir();
+                }
+                Progress::Done | Progress::Failed => return true,
+            }
+        }
+    }
+
+    #[inline]
+    fn result(&self) -> Result {
+        let Some(mismatch) = self.schedule.mismatch() else { return Ok(()) };
+        let class = match mismatch.difference() {
+            Difference::Kind => Class::NotSame,
+            Difference::Root => Class::Root,
+            Difference::Operation => Class::Op,
+            Difference::Excess => Class::Truncate,
+            Difference::Size => Class::Count,
+        };
+        Err(Error::new(class, mismatch).on(self.schedule.context()))
+    }
+}
+
+/// A run that the progress loop advances.
+struct Background {
+    /// Absent while it is being advanced, and once a run that cannot be restarted has ended.
+    run: Cell<Option<Box<Run>>>,
+    persistent: bool,
+    result: RefCell<Option<Result>>,
+}
+
+impl Background {
+    fn start(self: Rc<Self>, engine: &Engine) -> Request {
+        self.result.take();
+        engine.run(self.clone());
+        Request::Other(self)
+    }
+}
+
+impl Task for Background {
+    fn advance(&self, engine: &Engine) -> Step {
+        let mut run = self.run.take().expect("a task is advanced by one thread at a time");
+        if !run.advance(engine) {
+            self.run.set(Some(run));
+            return Step::Stalled;
+        }
+        self.result.replace(Some(run.result()));
+        if self.persistent {
+            run.schedule.restart();
+            self.run.set(Some(run));
+        } else {
+            engine.recycle(run);
+        }
+        Step::Done
+    }
+}
+
+impl Operation for Background {
+    fn is_complete(&self, _: &Engine) -> bool {
+        self.result.borrow().is_some()
+    }
+
+    fn completion(&self, _: &Engine) -> Completion {
+        self.result.borrow().clone().unwrap_or(Ok(())).into()
+    }
+}
+
+impl Engine {
+    #[inline]
+    fn plan(&self, form: Form, Invocation { team, kind, collective, user }: Invocation) -> Result<Box<Run>> {
+        let spare = if form == Form::Persistent { None } else { self.coll.0.borrow_mut().pop() };
+        let mut run = spare.unwrap_or_default();
+        run.schedule.plan(team, kind, form, collective).map_err(|why| error!(NoMem, "{why}"))?;
+        (run.user, run.audited) = (user, self.stalls());
+        Ok(run)
+    }
+
+    #[inline]
+    fn recycle(&self, mut run: Box<Run>) {
+        run.schedule.clear();
+        run.user = None;
+        let mut spares = self.coll.0.borrow_mut();
+        if spares.len() < SPARES && run.schedule.footprint() <= SPARE_BYTES {
+            spares.push(run);
+        }
+    }
+
+    fn background(&self, form: Form, invocation: Invocation) -> Result<Rc<Background>> {
+        let run = Cell::new(Some(self.plan(form, invocation)?));
+        Ok(Rc::new(Background { run, persistent: form == Form::Persistent, result: RefCell::new(None) }))
+    }
+
+    /// Runs a collective to its end.
+    pub fn collective(&self, invocation: Invocation) -> Result {
+        let mut run = self.plan(Form::Blocking, invocation)?;
+        self.wait_until(|| run.advance(self));
+        let result = run.result();
+        self.recycle(run);
+        result
+    }
+
+    /// Starts a nonblocking collective.
+    pub fn start_collective(&self, invocation: Invocation) -> Result<Request> {
+        Ok(self.background(Form::Nonblocking, invocation)?.start(self))
+    }
+
+    /// Plans a collective that can be started again and again.
+    pub fn persistent_collective(&self, invocation: Invocation) -> Result<Persistent> {
+        let background = self.background(Form::Persistent, invocation)?;
+        Ok(Persistent::new(move |engine| Ok(background.clone().start(engine))))
+    }
+
+    /// Starts a collective that is part of another call. Its buffers must outlive the request.
+    pub(crate) fn start_internal(&self, team: &Team, kind: Kind, collective: Collective) -> Result<Request> {
+        Ok(self.background(Form::Internal, Invocation { team, kind, collective, user: None })?.start(self))
+    }
+
+    /// Reports a message of a collective that this rank never received. It finds none until the rank
+    /// has left the job, since a collective may yet be called.
+    pub fn check_leftovers(&self) -> Result {
+        if !self.has_left.get() {
+            return Ok(());
+        }
+        self.poll();
+        let mut leftovers = weft_coll::leftovers(&self.core().pml);
+        // These may be the start of a later session.
+        leftovers.retain(|leftover| leftover.call.form() != Form::Internal);
+        let Some(first) = leftovers.iter().min_by_key(|leftover| leftover.sequence) else { return Ok(()) };
+        let weft_coll::Leftover { from, context, sequence, call, bytes } = *first;
+        Err(error!(
+            NotSame,
+            "rank {from} of the job sent {bytes} bytes in {call}, collective number {} of its communicator, and \
+             rank {} never received them; all ranks must call the same collectives, with the same root",
+            sequence + 1,
+            self.me()
+        )
+        .on(context))
+    }
+}
