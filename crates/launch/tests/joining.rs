@@ -5,7 +5,7 @@ mod rank;
 use std::process::{Command, Output};
 use std::time::Duration;
 
-use rank::{IS_RANK, exchange_if_rank, joined, this_test};
+use rank::{IS_RANK, exchange_if_rank, this_test};
 use weft_launch::{Plan, Program};
 
 /// Runs a script in which `"$@"` is the calling test.
@@ -23,6 +23,12 @@ fn alone(environment: &[(&str, &str)]) -> Output {
         .envs(environment.iter().copied())
         .output()
         .unwrap()
+}
+
+#[track_caller]
+fn joined(output: &Output) -> Vec<String> {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    rank::joined(&String::from_utf8_lossy(&output.stdout))
 }
 
 #[track_caller]

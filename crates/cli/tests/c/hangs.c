@@ -50,6 +50,12 @@ static void early_exit(void) {
     receive(1, 7);
 }
 
+static void aborting(void) {
+    if (rank != 1) receive(1, 7);
+    printf("last words");
+    MPI_Abort(MPI_COMM_WORLD, 42);
+}
+
 static void *send_late(void *unused) {
     sleep(SLOW_SECONDS);
     MPI_Send(&rank, 1, MPI_INT, 0, 7, MPI_COMM_WORLD);
@@ -59,6 +65,12 @@ static void *send_late(void *unused) {
 static void slow_rank(void) {
     if (rank == 0) receive(1, 7);
     if (rank == 1) send_late(NULL);
+}
+
+/* Longer than a rank waits in silence under another launcher. */
+static void very_slow_rank(void) {
+    if (rank == 1) sleep(60);
+    slow_rank();
 }
 
 static void slow_thread(void) {
@@ -113,6 +125,7 @@ int main(int argc, char **argv) {
         CASE(probe, SINGLE),         CASE(missed_barrier, SINGLE),  CASE(early_exit, SINGLE),
         CASE(slow_rank, SINGLE),     CASE(stopped_rank, SINGLE),    CASE(endless_work, SINGLE),
         CASE(slow_thread, MULTIPLE), CASE(stuck_threads, MULTIPLE), CASE(missed_message, SINGLE),
+        CASE(aborting, SINGLE),      CASE(very_slow_rank, SINGLE),
     };
     for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
         if (strcmp(argv[1], cases[i].name) != 0) continue;

@@ -63,6 +63,12 @@ fn a_rank_that_leaves_with_mpi_open_is_named() {
 }
 
 #[test]
+fn an_abort_gives_its_code_and_loses_no_output() {
+    let outcome = case(3, "aborting").fails_with(&["aborted the job with status 42"]);
+    assert!(outcome.status == Some(42) && outcome.stdout.contains("last words"), "{outcome:#?}");
+}
+
+#[test]
 fn a_slow_rank_is_no_deadlock() {
     assert_eq!(case(3, "slow_rank").succeeds().stderr, "");
 }

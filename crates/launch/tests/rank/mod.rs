@@ -55,13 +55,9 @@ pub fn exchange_if_rank() {
 }
 
 /// The sorted `joined` lines of a job's output.
-pub fn joined(output: &std::process::Output) -> Vec<&str> {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let mut lines: Vec<_> = str::from_utf8(&output.stdout)
-        .unwrap()
-        .lines()
-        .filter_map(|line| line.strip_prefix("joined "))
-        .collect();
+pub fn joined(stdout: &str) -> Vec<String> {
+    let mut lines: Vec<_> =
+        stdout.lines().filter_map(|line| Some(line.strip_prefix("joined ")?.to_owned())).collect();
     lines.sort_unstable();
     lines
 }

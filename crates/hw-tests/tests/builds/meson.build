@@ -1,0 +1,2 @@
+project('ring', 'cpp')
+executable('ring', 'ring.cpp', dependencies: dependency('mpi', language: 'cpp', method: 'config-tool'))
