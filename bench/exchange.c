@@ -14,7 +14,7 @@ __attribute__((noinline)) static void counted_receive(void) {
 
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
-    for (int i = 0; i < atoi(argv[1]); i++) {
+    for (int left = atoi(argv[1]); left > 0; left--) {
         counted_send();
         counted_receive();
     }

@@ -41,6 +41,9 @@ pub fn constants(template: &str) -> String {
     template.lines().filter_map(constant).collect()
 }
 
+/// The calls that `src/mpi/quick.rs` has a quick way for.
+const QUICK: [&str; 4] = ["MPI_Send", "MPI_Isend", "MPI_Recv", "MPI_Irecv"];
+
 fn entry(Call { prototype, path, context, raw, value, owner, form }: &Call) -> String {
     let (name, names) = (&prototype.name, || prototype.parameters.iter().map(|parameter| &parameter.0));
     let parameters = list(names().zip(raw), |(name, ty)| format!("{name}: {ty}"));
@@ -62,6 +65,15 @@ fn entry(Call { prototype, path, context, raw, value, owner, form }: &Call) -> S
         }
     };
     let returns = value.as_deref().unwrap_or("c_int");
+    let body = if QUICK.contains(&name.as_str()) {
+        let arguments = list(names(), String::clone);
+        format!(
+            "#[inline(never)] unsafe extern \"C\" fn general({parameters}) -> c_int {{ unsafe {{ {body} }} }} \
+             if super::quick::{name}({arguments}).is_some() {{ MPI_SUCCESS }} else {{ general({arguments}) }}"
+        )
+    } else {
+        body
+    };
     format!(
         "#[unsafe(no_mangle)] unsafe extern \"C\" fn P{name}({parameters}) -> {returns} {{ unsafe {{ {body} }} }}\n"
     )

@@ -87,6 +87,16 @@ impl Entered {
     }
 }
 
+/// The engine, if it is running and takes no lock, for a call that will not wait long.
+///
+/// # Safety
+/// As for [`enter`](crate::enter), and it is used only within the present call.
+#[inline(always)]
+pub unsafe fn alone() -> Option<&'static Engine> {
+    // SAFETY: the caller's promise.
+    unsafe { crate::gate::unlocked() }?.engine()
+}
+
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }

@@ -49,6 +49,15 @@ pub unsafe fn enter(name: &'static &'static str) -> Entered {
     Entered(PhantomData)
 }
 
+/// The proof of being inside, for a program whose calls take no lock and so need not enter or leave.
+///
+/// # Safety
+/// As for [`enter`], and it is used only within the present call.
+#[inline(always)]
+pub(crate) unsafe fn unlocked() -> Option<&'static Entered> {
+    (!LOCKING.load(Acquire)).then_some(const { &Entered(PhantomData) })
+}
+
 #[inline(always)]
 fn acquire() {
     #[cold]

@@ -21,7 +21,7 @@ pub mod topology;
 mod wait;
 
 pub use comm::Comm;
-pub use engine::{Core, Engine, Face};
+pub use engine::{Core, Engine, Face, alone};
 pub use error::{Class, Error, Result};
 pub use gate::{Entered, Guarded, enter};
 pub use group::{Group, Likeness};

@@ -19,6 +19,7 @@ mod pull;
 mod receive;
 mod request;
 mod send;
+mod short;
 mod wire;
 
 use std::collections::VecDeque;
@@ -30,6 +31,7 @@ pub use envelope::{Context, Envelope, Pattern, Status};
 pub use receive::MessageId;
 pub use request::{Pending, RequestId};
 pub use send::{Mode, Traffic};
+pub use short::Listener;
 
 use matching::{Posted, Unexpected};
 use receive::{Arriving, Message};

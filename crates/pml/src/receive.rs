@@ -324,7 +324,11 @@ impl Sink for Pml {
         let envelope = header.envelope();
         match self.posted.take(&envelope) {
             Some(index) => {
-                store(&self.matched(index, envelope, bytes.len()), 0, bytes);
+                let request = &mut self.requests[index];
+                let State::Posted(buffer) = &request.state else { unreachable!("it was posted") };
+                let (len, sent) = (bytes.len().min(buffer.len()), bytes.len());
+                buffer.unpack(0, &bytes[..len]);
+                request.status = Status { envelope, len, sent, cancelled: false };
                 self.received(index);
             }
             None => self.keep(from, envelope, bytes.len(), RequestId::DONE, bytes),

@@ -43,6 +43,7 @@ impl RequestId {
     }
 }
 
+#[repr(u8)]
 pub enum State {
     Free,
     /// A receive with no message yet. Its pattern is in `status.envelope`.
@@ -114,7 +115,12 @@ impl Requests {
     #[inline(always)]
     pub fn complete(&mut self, index: u32) {
         let request = &mut self[index];
-        request.state = State::Complete;
+        // A contiguous buffer owns nothing, and the call that drops a state is dear beside a short message.
+        if matches!(&request.state, State::Posted(buffer) if buffer.as_contiguous().is_some()) {
+            std::mem::forget(std::mem::replace(&mut request.state, State::Complete));
+        } else {
+            request.state = State::Complete;
+        }
         if request.detached {
             request.detached = false;
             self.release(index);

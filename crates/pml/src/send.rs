@@ -156,11 +156,14 @@ fn send_with<B: Btl, H: Pod>(
         peer,
         size_of::<H>() + len,
         #[inline(always)]
-        |frame| {
+        move |frame| {
             let (front, payload) = frame.split_at_mut(size_of::<H>());
             // The head goes last: it shares the line that the receiver keeps taking back.
             fill(payload);
-            front.copy_from_slice(bytes_of(&head));
+            // Word by word, since a wider load of words just stored would wait for the store buffer.
+            for (to, word) in front.as_chunks_mut().0.iter_mut().zip(bytes_of(&head).as_chunks::<8>().0) {
+                *to = u64::from_ne_bytes(*word).to_ne_bytes();
+            }
         },
     )
 }
@@ -175,19 +178,30 @@ impl Pml {
         envelope: &Envelope,
         buffer: &Buffer,
     ) -> Result<bool> {
-        let (lane, len) = (&mut self.lanes[peer.index()], buffer.len());
+        self.try_send_with(
+            link,
+            peer,
+            envelope,
+            buffer.len(),
+            #[inline(always)]
+            |to| buffer.pack(0, to),
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn try_send_with<B: Btl>(
+        &mut self,
+        link: &mut Link<B>,
+        peer: Peer,
+        envelope: &Envelope,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<bool> {
+        let lane = &mut self.lanes[peer.index()];
         if len >= lane.quick as usize || lane.allowance < 0 {
             return Ok(false);
         }
-        let head = Header::new(Kind::Eager, envelope);
-        let posted = send_with(
-            link,
-            peer,
-            head,
-            len,
-            #[inline(always)]
-            |to| buffer.pack(0, to),
-        )?;
+        let posted = send_with(link, peer, Header::new(Kind::Eager, envelope), len, fill)?;
         if posted == Posted::Yes {
             lane.allowance -= (len + OVERHEAD) as i32;
             lane.traffic.eager += len as u64;

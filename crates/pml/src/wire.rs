@@ -48,15 +48,16 @@ impl Kind {
             .copied()
     }
 
-    fn lead(self) -> [u8; 4] {
-        [Class::Matched as u8, self as u8, 0, 0]
+    #[inline]
+    fn lead(self) -> u32 {
+        u32::from_ne_bytes([Class::Matched as u8, self as u8, 0, 0])
     }
 }
 
 /// Begins a frame that needs no more than its kind. Its size keeps the payload aligned.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Lead([u8; 4], u32);
+pub struct Lead(u32, u32);
 
 impl Lead {
     pub fn new(kind: Kind) -> Self {
@@ -68,7 +69,7 @@ impl Lead {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
-    lead: [u8; 4],
+    lead: u32,
     stamp: u32,
     context: Context,
     source: u32,

@@ -30,7 +30,7 @@ macro_rules! route {
         match &mut $router.far {
             Some(far) if far.is_near.get($peer.index()) != Some(&true) => {
                 let $btl = &mut far.network;
-                apart(|| $call)
+                apart(move || $call)
             }
             _ => {
                 let $btl = &mut $router.shm;
@@ -41,6 +41,7 @@ macro_rules! route {
 }
 
 /// Keeps the network's code out of the path that shared memory inlines.
+#[cold]
 #[inline(never)]
 fn apart<R>(call: impl FnOnce() -> R) -> R {
     call()

@@ -93,3 +93,6 @@ impl MPI_Status {
         }
     }
 }
+
+/// Nothing is mapped below this, where null and the addresses with a meaning are.
+pub const LOWEST_ADDRESS: usize = 4096;

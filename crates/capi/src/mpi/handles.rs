@@ -173,12 +173,21 @@ impl<T: Object> Table<T> {
 
     #[inline(always)]
     pub fn get(&self, handle: Handle) -> Option<Rc<T>> {
+        self.peek(handle, Rc::clone)
+    }
+
+    /// Lends `read` the object of a handle, while the table is borrowed.
+    #[inline(always)]
+    pub fn peek<R>(&self, handle: Handle, read: impl FnOnce(&Rc<T>) -> R) -> Option<R> {
         let table = self.0.borrow();
-        if let Some(object) = table.predefined.get(Self::predefined(handle)) {
-            return object.clone();
-        }
-        let (slot, generation) = handle.parts(T::KIND)?;
-        table.slots.get(slot as usize).filter(|slot| slot.0 == generation)?.1.clone()
+        let object = match table.predefined.get(Self::predefined(handle)) {
+            Some(object) => object,
+            None => {
+                let (slot, generation) = handle.parts(T::KIND)?;
+                &table.slots.get(slot as usize).filter(|slot| slot.0 == generation)?.1
+            }
+        };
+        Some(read(object.as_ref()?))
     }
 
     /// Gives a predefined handle its object, or takes that away.

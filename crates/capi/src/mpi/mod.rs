@@ -10,6 +10,7 @@ mod handles;
 mod missing;
 mod objects;
 mod operations;
+mod quick;
 mod requests;
 mod types;
 

@@ -3,14 +3,14 @@
 //! The handle of a plain send or receive is the matching layer's own name for it, so those need no
 //! second table and no allocation.
 
-use weft_engine::{Completion, Persistent};
+use weft_engine::{Completion, Persistent, Status};
 use weft_pml::RequestId;
 
 use super::handles::object;
 use super::prelude::*;
 
 /// Every request that was complete when it was made. It lies just after `MPI_UB`.
-const DONE: Handle = Handle(0x1002);
+pub const DONE: Handle = Handle(0x1002);
 /// Set in the slot of a plain send or receive.
 const PLAIN: u32 = 1 << 30;
 
@@ -20,13 +20,19 @@ pub enum RequestObject {
 }
 object!(RequestObject, Request);
 
+/// The handle of a plain send or receive.
+#[inline(always)]
+pub fn handle_of(id: RequestId) -> Handle {
+    Handle::new(Kind::Request, id.index() | PLAIN, id.generation())
+}
+
 impl Out<MPI_Request> {
     /// Gives the program a request, as the last step of a call.
     #[inline(always)]
     pub fn start(&self, cx: &Call, request: Request) -> Result {
         self.give(match request {
             Request::Message(RequestId::DONE) => DONE,
-            Request::Message(id) => Handle::new(Kind::Request, id.index() | PLAIN, id.generation()),
+            Request::Message(id) => handle_of(id),
             other => RequestObject::Once(other).register(cx.gate()),
         })
     }
@@ -55,6 +61,18 @@ fn plain(handle: Handle) -> Option<RequestId> {
         }
         _ => (handle == DONE).then_some(RequestId::DONE),
     }
+}
+
+/// Waits for a plain send or receive and finishes it. `None`, with the handle as it was, for any
+/// other request and for one that fails.
+#[inline(always)]
+pub fn wait_if_plain(cx: &Call, place: &Out<MPI_Request>) -> Option<Status> {
+    let status = match plain(place.get())? {
+        RequestId::DONE => Status::EMPTY,
+        id => cx.engine.wait_for_success(id)?,
+    };
+    place.set(MPI_REQUEST_NULL);
+    Some(status)
 }
 
 /// The operation under way for a handle; none if that is null or inactive.

@@ -3,10 +3,11 @@
 mod buffered;
 mod exchange;
 mod partitioned;
+mod short;
 
 use bytemuck::Pod;
 use weft_datatype::Buffer;
-use weft_pml::{Envelope, MessageId, Pattern};
+use weft_pml::{Envelope, MessageId, Pattern, RequestId};
 use weft_transport::Peer;
 
 pub(crate) use buffered::Buffered;
@@ -14,7 +15,9 @@ pub use buffered::{Attachment, Pool};
 pub use partitioned::{PartitionedReceive, PartitionedSend};
 pub use weft_pml::Mode;
 
-use crate::{ANY_SOURCE, ANY_TAG, Comm, Completion, Core, Engine, PROC_NULL, Request, Result, Status, error};
+use crate::{
+    ANY_SOURCE, ANY_TAG, Comm, Completion, Core, Engine, PROC_NULL, Request, Result, Status, ensure, error,
+};
 
 /// Where a send goes, once its arguments have been checked. `None` is [`PROC_NULL`].
 pub type Destination = Option<(Peer, Envelope)>;
@@ -44,11 +47,6 @@ fn packed(buffer: &Buffer) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-#[cold]
-fn bad_tag(tag: i32) -> crate::Error {
-    error!(Tag, "tag is {tag}, and must be from 0 to {}", i32::MAX)
-}
-
 impl Comm {
     /// The endpoint of `rank`, or `None` for [`PROC_NULL`]. `name` is the argument that gave it.
     #[inline(always)]
@@ -67,18 +65,41 @@ impl Comm {
     /// Checks the arguments of a send.
     #[inline(always)]
     pub fn to(&self, dest: i32, tag: i32) -> Result<Destination> {
-        let peer = self.partner(dest, "dest")?;
-        let tag = u32::try_from(tag).map_err(|_| bad_tag(tag))?;
-        Ok(peer.map(|peer| (peer, Envelope { context: self.context(), source: self.rank(), tag, stamp: 0 })))
+        self.plainly_to(dest, tag)
+            .map_or_else(|| self.nobody(dest, "dest", tag).map(|()| None), |to| Ok(Some(to)))
+    }
+
+    /// Where a send goes, if its arguments are valid and name a real rank.
+    #[inline(always)]
+    pub fn plainly_to(&self, dest: i32, tag: i32) -> Option<(Peer, Envelope)> {
+        let (peer, tag) = (*self.partners().get(dest as usize)?, u32::try_from(tag).ok()?);
+        Some((peer, Envelope { context: self.context(), source: self.rank(), tag, stamp: 0 }))
+    }
+
+    /// Arguments that are not plain are valid only if they name [`PROC_NULL`].
+    #[cold]
+    fn nobody(&self, rank: i32, name: &'static str, tag: i32) -> Result {
+        ensure!(tag >= 0, Tag, "tag is {tag}, and must be from 0 to {}", i32::MAX);
+        self.partner(rank, name).map(drop)
     }
 
     /// Checks the arguments of a receive.
     #[inline(always)]
     pub fn from(&self, source: i32, tag: i32) -> Result<Source> {
-        let real = source == ANY_SOURCE || self.partner(source, "source")?.is_some();
-        let tag = if tag == ANY_TAG { Pattern::ANY } else { u32::try_from(tag).map_err(|_| bad_tag(tag))? };
+        let nobody = || self.nobody(source, "source", if tag == ANY_TAG { 0 } else { tag }).map(|()| None);
+        self.plainly_from(source, tag).map_or_else(nobody, |from| Ok(Some(from)))
+    }
+
+    /// What a receive takes, if its arguments are valid and do not name [`PROC_NULL`].
+    #[inline(always)]
+    pub fn plainly_from(&self, source: i32, tag: i32) -> Option<Pattern> {
         const { assert!(ANY_SOURCE as u32 == Pattern::ANY) };
-        Ok(real.then_some(Pattern { context: self.context(), source: source as u32, tag }))
+        let tag = if tag == ANY_TAG { Pattern::ANY } else { u32::try_from(tag).ok()? };
+        ((source as usize) < self.partners().len() || source == ANY_SOURCE).then(|| Pattern {
+            context: self.context(),
+            source: source as u32,
+            tag,
+        })
     }
 }
 
@@ -118,7 +139,7 @@ impl Engine {
             drop(request.wait(engine));
         }
         match self.isend(to, buffer, mode) {
-            Request::Message(weft_pml::RequestId::DONE) => {}
+            Request::Message(RequestId::DONE) => {}
             request => wait(self, request),
         }
     }
@@ -127,8 +148,29 @@ impl Engine {
     #[inline(always)]
     pub fn irecv(&self, from: Source, buffer: Buffer) -> Request {
         let Some(pattern) = from else { return from_nobody() };
+        Request::Message(self.start_receive(pattern, buffer))
+    }
+
+    /// Starts a receive from a real rank.
+    #[inline(always)]
+    pub fn start_receive(&self, pattern: Pattern, buffer: Buffer) -> RequestId {
         let Core { link, pml, .. } = &mut *self.core();
-        Request::Message(self.survive(pml.irecv(link, pattern, buffer)))
+        self.survive(pml.irecv(link, pattern, buffer))
+    }
+
+    /// Waits for a send or a receive, and frees it unless it has failed or is not known.
+    #[inline(always)]
+    pub fn wait_for_success(&self, id: RequestId) -> Option<Status> {
+        #[inline(never)]
+        fn wait(engine: &Engine, id: RequestId) {
+            engine.wait_until(|| engine.core().pml.is_complete(id) != Some(false));
+        }
+        if !self.core().pml.is_complete(id)? {
+            wait(self, id);
+        }
+        let pml = &mut self.core().pml;
+        pml.status(id).filter(|status| !status.is_truncated())?;
+        pml.take(id).map(Status::from)
     }
 
     /// The message that a receive would get, if one has arrived.

@@ -44,6 +44,11 @@ impl<T> Unexpected<T> {
         slot
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
     /// The oldest message that satisfies `pattern`.
     #[inline(always)]
     pub fn find(&mut self, pattern: &Pattern) -> Option<u32> {

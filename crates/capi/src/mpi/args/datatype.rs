@@ -109,8 +109,6 @@ impl SendBuf {
 
     #[inline(always)]
     fn describe(self, offset: isize, count: usize, datatype: &Datatype) -> Result<Buffer> {
-        /// Nothing is mapped below this, where null and the addresses with a meaning are.
-        const LOWEST: usize = 4096;
         #[cold]
         fn nowhere(SendBuf(address, name): SendBuf) -> weft_engine::Error {
             let what = if address.addr() == MPI_IN_PLACE { "MPI_IN_PLACE" } else { "a null pointer" };
@@ -119,9 +117,9 @@ impl SendBuf {
         // SAFETY: the contract of `FromC`; the standard has the program leave the bytes alone while
         // an operation uses them.
         let buffer = unsafe { Buffer::new(self.0.wrapping_offset(offset), count, datatype) }?;
-        if self.0.addr() < LOWEST
+        if self.0.addr() < LOWEST_ADDRESS
             && !buffer.is_empty()
-            && (self.0.addr() == MPI_IN_PLACE || buffer.span().0.addr() < LOWEST)
+            && (self.0.addr() == MPI_IN_PLACE || buffer.span().0.addr() < LOWEST_ADDRESS)
         {
             return Err(nowhere(self));
         }

@@ -58,7 +58,6 @@ impl Statuses {
 }
 
 /// Whether the request has ended, and then its status is set.
-#[inline(always)]
 fn one(cx: &Call, effort: Effort, place: &Out<MPI_Request>, status: StatusOut) -> (bool, Result) {
     let request = match active(cx, place.get()) {
         Ok(Some(request)) => request,
@@ -146,6 +145,12 @@ fn some(
 fn all(cx: &Call, effort: Effort, count: Len, requests: ArrayMut<MPI_Request>, array: StatusOut) -> Result {
     let mut statuses = Statuses { array, failure: None };
     for (index, place) in requests.places(count.0)?.enumerate() {
+        if effort != Effort::Peek
+            && let Some(status) = requests::wait_if_plain(cx, &place)
+        {
+            array.set_at(index, status, MPI_SUCCESS);
+            continue;
+        }
         let Some(request) = active(cx, place.get())? else {
             array.set_at(index, Status::EMPTY, MPI_SUCCESS);
             continue;
@@ -175,7 +180,10 @@ fn all_if_complete(
 
 #[inline(always)]
 pub fn MPI_Wait(cx: &Call, request: Out<MPI_Request>, status: StatusOut) -> Result {
-    one(cx, Effort::Wait, &request, status).1
+    match requests::wait_if_plain(cx, &request) {
+        Some(found) => report(Completion { status: found, result: Ok(()) }, status),
+        None => one(cx, Effort::Wait, &request, status).1,
+    }
 }
 
 pub fn MPI_Test(cx: &Call, request: Out<MPI_Request>, flag: Out<c_int>, status: StatusOut) -> Result {
