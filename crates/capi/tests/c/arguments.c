@@ -1,20 +1,11 @@
 /* Errors: their classes, their strings, and the handlers that they go to. */
-#include <check.h>
-#include <mpi.h>
+#include <check_mpi.h>
 
 #define WORLD MPI_COMM_WORLD
-#define FAILS(call, class, words) (CHECK_EQ(call, class), CHECK(says(class, words)))
 
 static MPI_Comm blamed;
 
 static void note(MPI_Comm *comm, int *code, ...) { blamed = *comm, (void)code; }
-
-static int says(int code, const char *words) {
-    char text[MPI_MAX_ERROR_STRING];
-    int length;
-    MPI_Error_string(code, text, &length);
-    return strstr(text, words) != NULL;
-}
 
 static void truncation(int rank) {
     static char data[1 << 20];

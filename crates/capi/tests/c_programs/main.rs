@@ -1,3 +1,4 @@
 //! C programs, built with the installed wrappers and started with the installed launcher.
 
+mod data;
 mod messages;

@@ -1,0 +1,33 @@
+//! Datatypes and collectives.
+
+use weft_testkit::Program;
+
+#[test]
+fn bounds_and_packed_sizes_are_right_and_bad_types_are_errors() {
+    Program::build("tests/c/datatypes.c").run(2, &[]).succeeds();
+}
+
+#[test]
+fn every_combiner_returns_its_arguments() {
+    Program::build("tests/c/contents.c").run(1, &[]).succeeds();
+}
+
+#[test]
+fn collectives_work_in_all_their_forms() {
+    let program = Program::build("tests/c/collectives.c");
+    for ranks in [1, 2, 6] {
+        program.run(ranks, &[]).succeeds();
+    }
+}
+
+#[test]
+fn ranks_that_disagree_in_a_collective_are_told_so() {
+    let program = Program::build("tests/c/mismatch.c");
+    for ranks in [2, 5] {
+        program.run(ranks, &[]).succeeds();
+    }
+    let both_calls = ["rank 2 called MPI_Bcast(4 bytes, root 0)", "rank 0 called MPI_Bcast(8 bytes, root 0)"];
+    program.run(3, &["fatal"]).fails_with(&both_calls);
+    program.run(2, &["two-senders"]).fails_with(&["MPI_Finalize", "in MPI_Bcast", "never received"]);
+    program.run(2, &["two-receivers"]).fails_with(&["deadlock", "MPI_Bcast", "root 0", "root 1"]);
+}
