@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use weft_coll::{Collective, Difference, Form, Kind, Progress, Schedule, Team};
+use weft_coll::{Call, Collective, Difference, Form, Kind, Progress, Schedule, Team};
 
 use crate::{
     Class, Completion, Core, Engine, Error, Operation, Persistent, Request, Result, Step, Task, error,
@@ -29,10 +29,15 @@ pub struct Invocation<'a> {
     pub user: Option<UserOperation>,
 }
 
-/// Idle runs, whose memory saves the next collectives from allocating.
+/// What the engine keeps for collectives.
 #[derive(Default)]
-#[expect(clippy::vec_box, reason = "a run moves in and out for every collective")]
-pub(crate) struct State(RefCell<Vec<Box<Run>>>);
+pub(crate) struct State {
+    /// Idle runs, whose memory saves the next collectives from allocating.
+    #[expect(clippy::vec_box, reason = "a run moves in and out for every collective")]
+    spares: RefCell<Vec<Box<Run>>>,
+    /// The calls that were audited, each with [`Engine::stalls`] at the time.
+    audited: RefCell<Vec<(u32, Call)>>,
+}
 
 #[derive(Default)]
 struct Run {
@@ -47,13 +52,11 @@ impl Run {
     #[inline]
     fn advance(&mut self, engine: &Engine) -> bool {
         loop {
+            if self.audited != engine.stalls() {
+                self.audit(engine);
+            }
             let progress = {
                 let Core { link, pml, .. } = &mut *engine.core();
-                if std::mem::replace(&mut self.audited, engine.stalls()) != engine.stalls()
-                    && engine.survive(self.schedule.audit(pml, link))
-                {
-                    engine.stir();
-                }
                 engine.survive(self.schedule.advance(pml, link))
             };
             match progress {
@@ -70,6 +73,19 @@ impl Run {
                 }
                 Progress::Done | Progress::Failed => return true,
             }
+        }
+    }
+
+    #[cold]
+    fn audit(&mut self, engine: &Engine) {
+        self.audited = engine.stalls();
+        let (Core { link, pml, .. }, mut audited) = (&mut *engine.core(), engine.coll.audited.borrow_mut());
+        if audited.last().is_some_and(|&(stalls, _)| stalls != self.audited) {
+            audited.clear();
+        }
+        audited.push((self.audited, self.schedule.call()));
+        if engine.survive(self.schedule.audit(pml, link)) {
+            engine.stir();
         }
     }
 
@@ -134,7 +150,7 @@ impl Operation for Background {
 impl Engine {
     #[inline]
     fn plan(&self, form: Form, Invocation { team, kind, collective, user }: Invocation) -> Result<Box<Run>> {
-        let spare = if form == Form::Persistent { None } else { self.coll.0.borrow_mut().pop() };
+        let spare = if form == Form::Persistent { None } else { self.coll.spares.borrow_mut().pop() };
         let mut run = spare.unwrap_or_default();
         run.schedule.plan(team, kind, form, collective).map_err(|why| error!(NoMem, "{why}"))?;
         (run.user, run.audited) = (user, self.stalls());
@@ -145,7 +161,7 @@ impl Engine {
     fn recycle(&self, mut run: Box<Run>) {
         run.schedule.clear();
         run.user = None;
-        let mut spares = self.coll.0.borrow_mut();
+        let mut spares = self.coll.spares.borrow_mut();
         if spares.len() < SPARES && run.schedule.footprint() <= SPARE_BYTES {
             spares.push(run);
         }
@@ -179,6 +195,16 @@ impl Engine {
     /// Starts a collective that is part of another call. Its buffers must outlive the request.
     pub(crate) fn start_internal(&self, team: &Team, kind: Kind, collective: Collective) -> Result<Request> {
         Ok(self.background(Form::Internal, Invocation { team, kind, collective, user: None })?.start(self))
+    }
+
+    /// The name of a call that is stuck, with its root, operation and size if it is a collective.
+    pub(crate) fn with_arguments(&self, name: &str) -> String {
+        let audited = self.coll.audited.borrow();
+        let mut stuck =
+            audited.iter().filter(|(stalls, _)| *stalls == self.stalls()).map(|(_, call)| call.to_string());
+        stuck
+            .find(|call| call.split('(').next() == Some(name.trim_end_matches("_c")))
+            .unwrap_or_else(|| name.into())
     }
 
     /// Reports a message of a collective that this rank never received. It finds none until the rank

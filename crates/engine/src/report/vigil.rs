@@ -107,7 +107,7 @@ impl Engine {
         let progress = Progress { epoch: self.vigil.epoch.get(), sent, received };
         let helpless =
             self.is_quiet() && (!self.gate.is_locking() || program_threads() == Some(state.waiters.len()));
-        let mut calls: Vec<_> = state.waiters.iter().map(|waiter| waiter.call).collect();
+        let mut calls: Vec<_> = state.waiters.iter().map(|waiter| self.with_arguments(waiter.call)).collect();
         calls.sort_unstable();
         calls.dedup();
         let wait = || self.describe_wait(calls.join(", "));
