@@ -59,7 +59,8 @@ pub fn main(args: Vec<OsString>) -> u8 {
         (_, Some(weft_launch::AGENT_FLAG)) => return run::agent(),
         (Some("mpiexec" | "mpirun" | "oshrun"), _) => Command::Run(verbatim(1)),
         (Some("mpicc" | "oshcc"), _) => Command::Cc(verbatim(1)),
-        (Some("mpicxx" | "mpic++" | "oshc++" | "oshcxx"), _) => Command::Cxx(verbatim(1)),
+        // Meson tries mpiCC too, and would prefer another MPI's further down the path.
+        (Some("mpicxx" | "mpic++" | "mpiCC" | "oshc++"), _) => Command::Cxx(verbatim(1)),
         (_, Some("run")) => Command::Run(verbatim(2)),
         // Users of mpiexec write this one with a single dash.
         _ => {

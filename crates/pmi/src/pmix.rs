@@ -15,6 +15,7 @@ const ERR_NOT_FOUND: c_int = -46;
 const RANK_WILDCARD: u32 = u32::MAX - 1;
 const SCOPE_GLOBAL: u8 = 3;
 const TYPE_BOOL: u16 = 1;
+const TYPE_STRING: u16 = 3;
 const TYPE_UINT32: u16 = 14;
 const TYPE_BYTE_OBJECT: u16 = 27;
 
@@ -29,6 +30,7 @@ struct Proc {
 union Data {
     flag: bool,
     number: u32,
+    text: *mut c_char,
     bytes: Bytes,
     widest: [usize; 3],
 }
@@ -95,22 +97,30 @@ impl Client {
             client.check("PMIx_Init", status)?;
             client
         };
-        let required = |rank, key: &CStr| {
-            client
-                .number(rank, key)?
-                .ok_or_else(|| client.error(&format!("PMIx_Get of {key:?}"), ERR_NOT_FOUND))
-        };
-        // The server hands over the whole job's layout at the start, so these ask nobody.
-        let hosts =
-            (0..required(RANK_WILDCARD, c"pmix.job.size")?).map(|rank| required(rank, c"pmix.nodeid"));
+        let size = client.number(RANK_WILDCARD, c"pmix.job.size")?;
+        let size = size.ok_or_else(|| client.error("PMIx_Get of the job's size", ERR_NOT_FOUND))?;
         let facts = Facts {
             rank: client.me.rank,
             appnum: client.number(client.me.rank, c"pmix.appnum").ok().flatten(),
-            hosts: mapping::number_densely(hosts.collect::<Result<Vec<_>>>()?),
+            hosts: client.hosts(size)?,
             hostname: system_hostname(),
             cores: None,
         };
         Ok((client, facts))
+    }
+
+    /// The server hands over the whole job's layout at the start, so this asks nobody.
+    fn hosts(&self, size: u32) -> Result<Vec<u32>> {
+        let numbers = (0..size).map(|rank| self.number(rank, c"pmix.nodeid"));
+        if let Some(numbers) = numbers.collect::<Result<Option<Vec<_>>>>()? {
+            return Ok(mapping::number_densely(numbers));
+        }
+        // Slurm gives the names of other ranks' hosts, but not their numbers.
+        let name = |rank| {
+            let name = self.text(rank, c"pmix.hname")?;
+            name.ok_or_else(|| self.error("PMIx_Get of a rank's host", ERR_NOT_FOUND))
+        };
+        Ok(mapping::number_densely((0..size).map(name).collect::<Result<Vec<_>>>()?))
     }
 
     pub(crate) fn publish(&self, key: &str, value: &[u8]) -> Result<()> {
@@ -138,6 +148,16 @@ impl Client {
                 bytes
             }
         })
+    }
+
+    fn text(&self, rank: u32, key: &CStr) -> Result<Option<CString>> {
+        // SAFETY: the value is a C string, which is from malloc and now ours, or null.
+        let take = |data: &Data| unsafe {
+            let text = (!data.text.is_null()).then(|| CStr::from_ptr(data.text).to_owned());
+            libc::free(data.text.cast());
+            text
+        };
+        Ok(self.fetch(rank, key, TYPE_STRING, take)?.flatten())
     }
 
     fn number(&self, rank: u32, key: &CStr) -> Result<Option<u32>> {

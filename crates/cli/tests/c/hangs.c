@@ -56,6 +56,18 @@ static void aborting(void) {
     MPI_Abort(MPI_COMM_WORLD, 42);
 }
 
+/* Rank 1 dies while the others are fetching a large message from it, so they may notice first. */
+static void crash(void) {
+    void *buffer = calloc(LARGE, 1);
+    MPI_Request request;
+    for (int peer = 0; rank == 1 && peer < size; peer++) {
+        MPI_Send(&word, 1, MPI_INT, peer, 0, MPI_COMM_WORLD);
+        MPI_Isend(buffer, LARGE, MPI_BYTE, peer, 7, MPI_COMM_WORLD, &request);
+    }
+    if (rank == 1) raise(SIGSEGV);
+    MPI_Recv(buffer, LARGE, MPI_BYTE, 1, 7, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
 static void *send_late(void *unused) {
     sleep(SLOW_SECONDS);
     MPI_Send(&rank, 1, MPI_INT, 0, 7, MPI_COMM_WORLD);
@@ -114,7 +126,15 @@ static void endless_work(void) {
     if (rank == 1) pause();
 }
 
+/* It never calls MPI_Init or MPI_Finalize, and is correct. */
+static int sessions_only(void) {
+    MPI_Session session;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    return MPI_Session_finalize(&session);
+}
+
 int main(int argc, char **argv) {
+    if (argc == 2 && strcmp(argv[1], "sessions_only") == 0) return sessions_only();
 #define CASE(name, threads) {#name, name, MPI_THREAD_##threads}
     static const struct {
         const char *name;
@@ -125,7 +145,7 @@ int main(int argc, char **argv) {
         CASE(probe, SINGLE),         CASE(missed_barrier, SINGLE),  CASE(early_exit, SINGLE),
         CASE(slow_rank, SINGLE),     CASE(stopped_rank, SINGLE),    CASE(endless_work, SINGLE),
         CASE(slow_thread, MULTIPLE), CASE(stuck_threads, MULTIPLE), CASE(missed_message, SINGLE),
-        CASE(aborting, SINGLE),      CASE(very_slow_rank, SINGLE),
+        CASE(aborting, SINGLE),      CASE(very_slow_rank, SINGLE),  CASE(crash, SINGLE),
     };
     for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
         if (strcmp(argv[1], cases[i].name) != 0) continue;

@@ -69,6 +69,19 @@ fn an_abort_gives_its_code_and_loses_no_output() {
 }
 
 #[test]
+fn the_status_of_a_crash_wins_every_time() {
+    let program = program();
+    for _ in 0..20 {
+        assert_eq!(program.run(4, &["crash"]).fails_with(&["weft: rank 1 (", "signal 11"]).status, Some(139));
+    }
+}
+
+#[test]
+fn a_program_of_sessions_alone_needs_no_mpi_finalize() {
+    assert_eq!(case(3, "sessions_only").succeeds().stderr, "");
+}
+
+#[test]
 fn a_slow_rank_is_no_deadlock() {
     assert_eq!(case(3, "slow_rank").succeeds().stderr, "");
 }
