@@ -12,6 +12,7 @@
 //! | `SendBuf`, `RecvBuf`, `AddressOut` | `const void *`, `void *`, `void *` |
 //! | `Text`, `TextOut`, `StatusOut` | `const char *`, `char *`, `MPI_Status *` |
 //! | `CommArg`, and any `XxxArg` | `MPI_Comm`, `MPI_Xxx` |
+//! | `MessageType` | `MPI_Datatype` |
 //! | `MPI_Xxx_function` | `MPI_Xxx_function *` |
 //! | `c_int`, `MPI_Xxx`, raw pointers | The same, unchecked |
 //! | `form: Form`, last | Nothing; `request` in `MPI_Ixxx`; `info` and `request` in `MPI_Xxx_init` |
@@ -89,6 +90,7 @@ fn spell(ty: &Type, large: bool) -> (String, String) {
         ("Count" | "C" | "D" | "Len", _) => like("c_int"),
         ("SendBuf", _) => like("*const c_void"),
         ("RecvBuf" | "AddressOut", _) => like("*mut c_void"),
+        ("MessageType", _) => like("MPI_Datatype"),
         ("Text", _) => like("*const c_char"),
         ("TextOut", _) => like("*mut c_char"),
         ("StatusOut", _) => like("*mut MPI_Status"),

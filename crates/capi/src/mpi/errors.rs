@@ -21,9 +21,6 @@ type Meaning = (c_int, Vec<u8>);
 /// The classes and codes that the program has added.
 pub static ADDED: Guarded<RefCell<BTreeMap<c_int, Meaning>>> = Guarded::new(RefCell::new(BTreeMap::new()));
 
-/// Whether the program has set a handler on `MPI_COMM_SELF`, which then takes the errors of no object.
-pub static SELF_HAS_HANDLER: Guarded<Cell<bool>> = Guarded::new(Cell::new(false));
-
 static CLAIMANT: Guarded<Cell<Option<Handler>>> = Guarded::new(Cell::new(None));
 
 /// A handler that the program made. It keeps its slot, since objects name it after its handle is freed;
@@ -42,6 +39,9 @@ pub struct Handler(Handle);
 
 impl Handler {
     pub const FATAL: Self = Self(MPI_ERRORS_ARE_FATAL);
+    /// Of a communicator that was never given a handler, nor inherited one that was given. It stands for
+    /// that of `MPI_COMM_WORLD`, as programs written for MPICH expect, and is fatal until that is set.
+    pub const UNSET: Self = Self(MPI_ERRHANDLER_NULL);
 
     /// Makes a handler for objects of `kind`.
     pub fn create(gate: &Entered, kind: Kind, function: HandlerFunction) -> Result<Handle> {
@@ -82,7 +82,7 @@ impl Handler {
     /// A handle for the program, which it must free.
     pub fn hold(self, gate: &Entered) -> Handle {
         UserHandler::table(gate).get(self.0).inspect(|user| user.holds.update(|holds| holds + 1));
-        self.0
+        if self == Self::UNSET { MPI_ERRORS_ARE_FATAL } else { self.0 }
     }
 
     /// Undoes [`hold`](Self::hold).
@@ -92,10 +92,12 @@ impl Handler {
 
     /// Runs the handler for an error of `object`.
     pub fn invoke(self, gate: &Entered, mut object: Handle, mut code: c_int) {
-        if let Some(function) = UserHandler::table(gate).get(self.0).and_then(|user| user.function) {
+        let world = || handler_of(gate, MPI_COMM_WORLD).filter(|&world| world != Self::UNSET);
+        let handler = if self == Self::UNSET { world().unwrap_or(Self::FATAL) } else { self };
+        if let Some(function) = UserHandler::table(gate).get(handler.0).and_then(|user| user.function) {
             // SAFETY: the program made the handler from a function of this type.
             unsafe { gate.outside(|| function(&mut object, &mut code)) };
-        } else if self.0 != MPI_ERRORS_RETURN {
+        } else if handler.0 != MPI_ERRORS_RETURN {
             let why = describe(gate, code).unwrap_or_else(|| format!("error code {code}").into());
             abort(gate, code, &String::from_utf8_lossy(&why));
         }
@@ -150,7 +152,8 @@ pub fn raise(gate: &Entered, name: &str, owner: Handle, error: Error) -> c_int {
     let code = record(name, &error);
     let by_context =
         || CommObject::table(gate).position(|comm| error.context().is_some_and(|c| comm.owns(c)));
-    let fallback = if SELF_HAS_HANDLER.get(gate).get() { MPI_COMM_SELF } else { MPI_COMM_WORLD };
+    let fallback =
+        if handler_of(gate, MPI_COMM_SELF) == Some(Handler::UNSET) { MPI_COMM_WORLD } else { MPI_COMM_SELF };
     let with_handler = |object| Some((object, handler_of(gate, object)?));
     let found =
         with_handler(owner).or_else(|| with_handler(by_context()?)).or_else(|| with_handler(fallback));

@@ -63,9 +63,11 @@ impl CommObject {
         Self { comm: comm.into(), handler: handler.into(), attributes, name, hints }
     }
 
-    /// Gives a communicator made from this one its handle, and this one's error handler.
-    pub fn child(&self, cx: &Call, comm: Option<Comm>) -> Handle {
-        comm.map_or(MPI_COMM_NULL, |comm| Self::new(comm, self.handler.get()).register(cx.gate()))
+    /// Gives the program a communicator made from this one, with this one's error handler. It gets the
+    /// null handle if there is none, or if making it failed.
+    pub fn child(&self, cx: &Call, place: Out<MPI_Comm>, comm: Result<Option<Comm>>) -> Result {
+        place.set(MPI_COMM_NULL);
+        comm?.map_or(Ok(()), |comm| place.give(Self::new(comm, self.handler.get()).register(cx.gate())))
     }
 }
 

@@ -69,6 +69,17 @@ impl Deref for DatatypeArg {
     }
 }
 
+/// The datatype of a point-to-point message. Programs pass the null handle for an empty one.
+pub struct MessageType(Option<DatatypeArg>, &'static str);
+
+impl FromC<Handle> for MessageType {
+    #[inline(always)]
+    unsafe fn from_c(gate: &Entered, value: Handle, name: &'static str) -> Result<Self> {
+        let datatype = (value != MPI_DATATYPE_NULL).then(|| DatatypeArg::find(gate, Named { value, name }));
+        Ok(Self(datatype.transpose()?, name))
+    }
+}
+
 /// The address of a message's data. It is checked once its count and datatype are known.
 #[derive(Clone, Copy)]
 pub struct SendBuf(*mut u8, &'static str);
@@ -95,6 +106,16 @@ impl SendBuf {
     #[inline(always)]
     pub fn buffer(self, count: Count, datatype: &DatatypeArg) -> Result<Buffer> {
         self.describe(0, count.0, datatype.committed()?)
+    }
+
+    /// The same, for a point-to-point message.
+    #[inline(always)]
+    pub fn message(self, count: Count, datatype: &MessageType) -> Result<Buffer> {
+        match &datatype.0 {
+            Some(datatype) => self.buffer(count, datatype),
+            None if count.0 == 0 => Ok(Buffer::EMPTY),
+            None => Err(Kind::Datatype.invalid(MPI_DATATYPE_NULL, datatype.1)),
+        }
     }
 
     /// The same, `offset` bytes further on.

@@ -8,19 +8,19 @@ pub fn MPI_Bsend(
     cx: &Call,
     buf: SendBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,
 ) -> Result {
-    cx.engine.bsend(&comm, comm.to(dest, tag)?, &buf.buffer(count, &datatype)?)
+    cx.engine.bsend(&comm, comm.to(dest, tag)?, &buf.message(count, &datatype)?)
 }
 
 pub fn MPI_Ibsend(
     cx: &Call,
     buf: SendBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,

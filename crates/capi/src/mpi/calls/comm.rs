@@ -124,7 +124,7 @@ pub fn MPI_Comm_split(cx: &Call, comm: CommArg, color: c_int, key: c_int, newcom
         Arg,
         "color is {color}; it must be MPI_UNDEFINED or not negative"
     );
-    newcomm.give(comm.child(cx, comm.split(cx.engine, color.try_into().ok(), key)?))
+    comm.child(cx, newcomm, comm.split(cx.engine, color.try_into().ok(), key))
 }
 
 /// The host is the one part of the hardware that Weft splits by.
@@ -151,11 +151,11 @@ pub fn MPI_Comm_split_type(
         MPI_COMM_TYPE_HW_GUIDED | MPI_UNDEFINED => comm.split(cx.engine, None, key)?,
         _ => return Err(error!(Arg, "split_type is {split_type}, and must be an MPI_COMM_TYPE_ value")),
     };
-    newcomm.give(comm.child(cx, part))
+    comm.child(cx, newcomm, Ok(part))
 }
 
 pub fn MPI_Comm_create(cx: &Call, comm: CommArg, group: GroupArg, newcomm: Out<MPI_Comm>) -> Result {
-    newcomm.give(comm.child(cx, comm.create(cx.engine, &group)?))
+    comm.child(cx, newcomm, comm.create(cx.engine, &group))
 }
 
 pub fn MPI_Comm_create_group(
@@ -165,7 +165,7 @@ pub fn MPI_Comm_create_group(
     tag: c_int,
     newcomm: Out<MPI_Comm>,
 ) -> Result {
-    newcomm.give(comm.child(cx, comm.create_group(cx.engine, &group, tag)?))
+    comm.child(cx, newcomm, comm.create_group(cx.engine, &group, tag))
 }
 
 /// Makes a communicator with no parent. Its errors go to the handler that it would have had.
@@ -226,8 +226,8 @@ pub fn MPI_Intercomm_create(
     newintercomm: Out<MPI_Comm>,
 ) -> Result {
     let bridge = || CommArg::ready(cx.gate(), peer_comm, "peer_comm").map(|peer| peer.comm.clone());
-    let comm = local_comm.intercomm(cx.engine, local_leader, bridge, remote_leader, tag)?;
-    newintercomm.give(local_comm.child(cx, Some(comm)))
+    let comm = local_comm.intercomm(cx.engine, local_leader, bridge, remote_leader, tag);
+    local_comm.child(cx, newintercomm, comm.map(Some))
 }
 
 pub fn MPI_Intercomm_merge(
@@ -236,7 +236,7 @@ pub fn MPI_Intercomm_merge(
     high: c_int,
     newintracomm: Out<MPI_Comm>,
 ) -> Result {
-    newintracomm.give(intercomm.child(cx, Some(intercomm.merge(cx.engine, high != 0)?)))
+    intercomm.child(cx, newintracomm, intercomm.merge(cx.engine, high != 0).map(Some))
 }
 
 pub fn MPI_Comm_free(cx: &Call, comm: Out<MPI_Comm>) -> Result {

@@ -1,6 +1,6 @@
 //! Error handlers, classes, codes and strings.
 
-use crate::mpi::errors::{ADDED, Handler, SELF_HAS_HANDLER, describe};
+use crate::mpi::errors::{ADDED, Handler, describe};
 use crate::mpi::prelude::*;
 
 pub fn MPI_Comm_create_errhandler(
@@ -13,7 +13,6 @@ pub fn MPI_Comm_create_errhandler(
 
 pub fn MPI_Comm_set_errhandler(cx: &Call, comm: CommArg, errhandler: MPI_Errhandler) -> Result {
     comm.handler.set(Handler::find(cx.gate(), errhandler, Some(Kind::Comm))?);
-    SELF_HAS_HANDLER.get(cx.gate()).update(|has| has || comm.handle == MPI_COMM_SELF);
     Ok(())
 }
 

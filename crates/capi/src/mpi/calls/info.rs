@@ -9,22 +9,27 @@ use crate::mpi::prelude::*;
 /// The kinds of memory that buffers may be in.
 pub const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
 
-/// The content of `MPI_INFO_ENV`.
-pub fn environment(gate: &Entered) -> Info {
+/// How the process was started, which is the same before and after MPI is.
+fn invocation() -> Info {
     let mut words = std::env::args_os().map(OsStringExt::into_vec);
-    let mut entries = vec![
+    let entries = [
         ("command", words.next().unwrap_or_default()),
         ("argv", words.collect::<Vec<_>>().join(&b' ')),
         ("arch", std::env::consts::ARCH.into()),
         ("wdir", std::env::current_dir().unwrap_or_default().into_os_string().into_vec()),
     ];
-    if let Some(engine) = gate.engine() {
-        entries.push(("maxprocs", engine.job().size().to_string().into()));
-        entries.push(("host", engine.job().hostname().into()));
-        entries
-            .extend(engine.is_open(Face::World).then(|| ("thread_level", super::init::level_name().into())));
-    }
     entries.into_iter().filter(|(_, value)| (1..MPI_MAX_INFO_VAL as usize).contains(&value.len())).collect()
+}
+
+/// The content of `MPI_INFO_ENV`.
+pub fn environment(gate: &Entered) -> Info {
+    let mut info = invocation();
+    if let Some(engine) = gate.engine() {
+        info.set("maxprocs", engine.job().size().to_string());
+        info.set("host", engine.job().hostname());
+        info.extend(engine.is_open(Face::World).then(|| ("thread_level", super::init::level_name())));
+    }
+    info
 }
 
 fn checked(Text(key): &Text) -> Result<&[u8]> {
@@ -49,7 +54,7 @@ pub fn MPI_Info_create(cx: &Early, info: Out<MPI_Info>) -> Result {
 }
 
 pub fn MPI_Info_create_env(cx: &Early, _argc: c_int, _argv: *mut *mut c_char, info: Out<MPI_Info>) -> Result {
-    info.give(InfoObject::handle(cx.gate(), environment(cx.gate())))
+    info.give(InfoObject::handle(cx.gate(), invocation()))
 }
 
 pub fn MPI_Info_dup(cx: &Early, info: Named<MPI_Info>, newinfo: Out<MPI_Info>) -> Result {

@@ -49,7 +49,7 @@ fn init(cx: &Early, required: c_int) -> Result<c_int> {
     // SAFETY: the level is the program's promise.
     unsafe { cx.gate().declare_threads(level == MPI_THREAD_MULTIPLE) };
     for (handle, which, name) in WORLD {
-        let comm = CommObject::new(engine.reserved_comm(which), Handler::FATAL);
+        let comm = CommObject::new(engine.reserved_comm(which), Handler::UNSET);
         comm.name.set(name);
         CommObject::table(cx.gate()).define(handle, Some(comm));
     }

@@ -17,12 +17,12 @@ pub fn MPI_Send(
     cx: &Call,
     buf: SendBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,
 ) -> Result {
-    cx.engine.send(comm.to(dest, tag)?, buf.buffer(count, &datatype)?, Mode::Standard);
+    cx.engine.send(comm.to(dest, tag)?, buf.message(count, &datatype)?, Mode::Standard);
     Ok(())
 }
 
@@ -30,7 +30,7 @@ pub fn MPI_Rsend(
     cx: &Call,
     buf: SendBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,
@@ -42,12 +42,12 @@ pub fn MPI_Ssend(
     cx: &Call,
     buf: SendBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,
 ) -> Result {
-    cx.engine.send(comm.to(dest, tag)?, buf.buffer(count, &datatype)?, Mode::Synchronous);
+    cx.engine.send(comm.to(dest, tag)?, buf.message(count, &datatype)?, Mode::Synchronous);
     Ok(())
 }
 
@@ -56,20 +56,20 @@ pub fn MPI_Isend(
     cx: &Call,
     buf: SendBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,
     request: Out<MPI_Request>,
 ) -> Result {
-    request.start(cx, cx.engine.isend(comm.to(dest, tag)?, buf.buffer(count, &datatype)?, Mode::Standard))
+    request.start(cx, cx.engine.isend(comm.to(dest, tag)?, buf.message(count, &datatype)?, Mode::Standard))
 }
 
 pub fn MPI_Irsend(
     cx: &Call,
     buf: SendBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,
@@ -82,13 +82,13 @@ pub fn MPI_Issend(
     cx: &Call,
     buf: SendBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,
     request: Out<MPI_Request>,
 ) -> Result {
-    request.start(cx, cx.engine.isend(comm.to(dest, tag)?, buf.buffer(count, &datatype)?, Mode::Synchronous))
+    request.start(cx, cx.engine.isend(comm.to(dest, tag)?, buf.message(count, &datatype)?, Mode::Synchronous))
 }
 
 #[inline(always)]
@@ -96,13 +96,13 @@ pub fn MPI_Recv(
     cx: &Call,
     buf: RecvBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     source: c_int,
     tag: c_int,
     comm: CommArg,
     status: StatusOut,
 ) -> Result {
-    report(cx.engine.irecv(comm.from(source, tag)?, buf.buffer(count, &datatype)?).wait(cx.engine), status)
+    report(cx.engine.irecv(comm.from(source, tag)?, buf.message(count, &datatype)?).wait(cx.engine), status)
 }
 
 #[inline(always)]
@@ -110,31 +110,31 @@ pub fn MPI_Irecv(
     cx: &Call,
     buf: RecvBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     source: c_int,
     tag: c_int,
     comm: CommArg,
     request: Out<MPI_Request>,
 ) -> Result {
-    request.start(cx, cx.engine.irecv(comm.from(source, tag)?, buf.buffer(count, &datatype)?))
+    request.start(cx, cx.engine.irecv(comm.from(source, tag)?, buf.message(count, &datatype)?))
 }
 
 pub fn MPI_Sendrecv(
     cx: &Call,
     sendbuf: SendBuf,
     sendcount: Count,
-    sendtype: DatatypeArg,
+    sendtype: MessageType,
     dest: c_int,
     sendtag: c_int,
     recvbuf: RecvBuf,
     recvcount: Count,
-    recvtype: DatatypeArg,
+    recvtype: MessageType,
     source: c_int,
     recvtag: c_int,
     comm: CommArg,
     status: StatusOut,
 ) -> Result {
-    let (data, room) = (sendbuf.buffer(sendcount, &sendtype)?, recvbuf.buffer(recvcount, &recvtype)?);
+    let (data, room) = (sendbuf.message(sendcount, &sendtype)?, recvbuf.message(recvcount, &recvtype)?);
     report(cx.engine.sendrecv(comm.to(dest, sendtag)?, data, comm.from(source, recvtag)?, room), status)
 }
 
@@ -142,18 +142,18 @@ pub fn MPI_Isendrecv(
     cx: &Call,
     sendbuf: SendBuf,
     sendcount: Count,
-    sendtype: DatatypeArg,
+    sendtype: MessageType,
     dest: c_int,
     sendtag: c_int,
     recvbuf: RecvBuf,
     recvcount: Count,
-    recvtype: DatatypeArg,
+    recvtype: MessageType,
     source: c_int,
     recvtag: c_int,
     comm: CommArg,
     request: Out<MPI_Request>,
 ) -> Result {
-    let (data, room) = (sendbuf.buffer(sendcount, &sendtype)?, recvbuf.buffer(recvcount, &recvtype)?);
+    let (data, room) = (sendbuf.message(sendcount, &sendtype)?, recvbuf.message(recvcount, &recvtype)?);
     request.start(cx, cx.engine.isendrecv(comm.to(dest, sendtag)?, data, comm.from(source, recvtag)?, room))
 }
 
@@ -161,7 +161,7 @@ pub fn MPI_Sendrecv_replace(
     cx: &Call,
     buf: RecvBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     sendtag: c_int,
     source: c_int,
@@ -170,14 +170,14 @@ pub fn MPI_Sendrecv_replace(
     status: StatusOut,
 ) -> Result {
     let (to, from) = (comm.to(dest, sendtag)?, comm.from(source, recvtag)?);
-    report(cx.engine.isendrecv_replace(to, from, buf.buffer(count, &datatype)?)?.wait(cx.engine), status)
+    report(cx.engine.isendrecv_replace(to, from, buf.message(count, &datatype)?)?.wait(cx.engine), status)
 }
 
 pub fn MPI_Isendrecv_replace(
     cx: &Call,
     buf: RecvBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     sendtag: c_int,
     source: c_int,
@@ -186,5 +186,5 @@ pub fn MPI_Isendrecv_replace(
     request: Out<MPI_Request>,
 ) -> Result {
     let (to, from) = (comm.to(dest, sendtag)?, comm.from(source, recvtag)?);
-    request.start(cx, cx.engine.isendrecv_replace(to, from, buf.buffer(count, &datatype)?)?)
+    request.start(cx, cx.engine.isendrecv_replace(to, from, buf.message(count, &datatype)?)?)
 }

@@ -15,20 +15,20 @@ pub fn MPI_Send_init(
     cx: &Call,
     buf: SendBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,
     request: Out<MPI_Request>,
 ) -> Result {
-    request.init(cx, sender(comm.to(dest, tag)?, buf.buffer(count, &datatype)?, Mode::Standard))
+    request.init(cx, sender(comm.to(dest, tag)?, buf.message(count, &datatype)?, Mode::Standard))
 }
 
 pub fn MPI_Rsend_init(
     cx: &Call,
     buf: SendBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,
@@ -41,26 +41,26 @@ pub fn MPI_Ssend_init(
     cx: &Call,
     buf: SendBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,
     request: Out<MPI_Request>,
 ) -> Result {
-    request.init(cx, sender(comm.to(dest, tag)?, buf.buffer(count, &datatype)?, Mode::Synchronous))
+    request.init(cx, sender(comm.to(dest, tag)?, buf.message(count, &datatype)?, Mode::Synchronous))
 }
 
 pub fn MPI_Bsend_init(
     cx: &Call,
     buf: SendBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,
     request: Out<MPI_Request>,
 ) -> Result {
-    let (to, buffer, comm) = (comm.to(dest, tag)?, buf.buffer(count, &datatype)?, comm.comm.clone());
+    let (to, buffer, comm) = (comm.to(dest, tag)?, buf.message(count, &datatype)?, comm.comm.clone());
     let start =
         move |engine: &Engine| engine.bsend(&comm, to, &buffer).map_err(|error| error.on(comm.context()));
     request.init(cx, Persistent::new(move |engine| start(engine).map(|()| Request::DONE)))
@@ -70,13 +70,13 @@ pub fn MPI_Recv_init(
     cx: &Call,
     buf: RecvBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     source: c_int,
     tag: c_int,
     comm: CommArg,
     request: Out<MPI_Request>,
 ) -> Result {
-    let (from, buffer) = (comm.from(source, tag)?, buf.buffer(count, &datatype)?);
+    let (from, buffer) = (comm.from(source, tag)?, buf.message(count, &datatype)?);
     request.init(cx, Persistent::new(move |engine| Ok(engine.irecv(from, buffer.clone()))))
 }
 
@@ -91,9 +91,9 @@ pub fn MPI_Startall(cx: &Call, count: Len, array_of_requests: ArrayMut<MPI_Reque
     array_of_requests.places(count.0)?.try_for_each(|request| MPI_Start(cx, request))
 }
 
-fn whole(buf: SendBuf, partitions: usize, count: Named<MPI_Count>, datatype: &DatatypeArg) -> Result<Buffer> {
+fn whole(buf: SendBuf, partitions: usize, count: Named<MPI_Count>, datatype: &MessageType) -> Result<Buffer> {
     let total = count.count()?.checked_mul(partitions);
-    buf.buffer(Count(total.ok_or_else(|| error!(Count, "partitions times count overflows"))?), datatype)
+    buf.message(Count(total.ok_or_else(|| error!(Count, "partitions times count overflows"))?), datatype)
 }
 
 pub fn MPI_Psend_init(
@@ -101,7 +101,7 @@ pub fn MPI_Psend_init(
     buf: SendBuf,
     partitions: Named<c_int>,
     count: Named<MPI_Count>,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     dest: c_int,
     tag: c_int,
     comm: CommArg,
@@ -118,7 +118,7 @@ pub fn MPI_Precv_init(
     buf: RecvBuf,
     partitions: Named<c_int>,
     count: Named<MPI_Count>,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     source: c_int,
     tag: c_int,
     comm: CommArg,

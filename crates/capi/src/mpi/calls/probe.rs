@@ -71,10 +71,10 @@ fn receive(
     cx: &Call,
     buf: RecvBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     message: Out<MPI_Message>,
 ) -> Result<Request> {
-    let buffer = buf.buffer(count, &datatype)?;
+    let buffer = buf.message(count, &datatype)?;
     let reserved = match message.get() {
         MPI_MESSAGE_NO_PROC => None,
         _ => MessageObject::free(cx.gate(), &message)?.0.take(),
@@ -90,7 +90,7 @@ pub fn MPI_Mrecv(
     cx: &Call,
     buf: RecvBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     message: Out<MPI_Message>,
     status: StatusOut,
 ) -> Result {
@@ -101,7 +101,7 @@ pub fn MPI_Imrecv(
     cx: &Call,
     buf: RecvBuf,
     count: Count,
-    datatype: DatatypeArg,
+    datatype: MessageType,
     message: Out<MPI_Message>,
     request: Out<MPI_Request>,
 ) -> Result {

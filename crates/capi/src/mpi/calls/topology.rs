@@ -49,7 +49,7 @@ pub fn MPI_Cart_create(
     comm_cart: Out<MPI_Comm>,
 ) -> Result {
     let cart = grid(ndims, dims, periods)?;
-    comm_cart.give(comm_old.child(cx, comm_old.arrange(cx.engine, cart.nodes(), Topology::Cart(cart))?))
+    comm_old.child(cx, comm_cart, comm_old.arrange(cx.engine, cart.nodes(), Topology::Cart(cart)))
 }
 
 pub fn MPI_Cart_map(
@@ -133,7 +133,7 @@ pub fn MPI_Cart_shift(
 
 pub fn MPI_Cart_sub(cx: &Call, comm: CommArg, remain_dims: Array<c_int>, newcomm: Out<MPI_Comm>) -> Result {
     let keep: Vec<_> = remain_dims.get(comm.cart()?.dims().len())?.iter().map(|&keep| keep != 0).collect();
-    newcomm.give(comm.child(cx, comm.cart_sub(cx.engine, &keep)?))
+    comm.child(cx, newcomm, comm.cart_sub(cx.engine, &keep))
 }
 
 pub fn MPI_Graph_create(
@@ -146,8 +146,7 @@ pub fn MPI_Graph_create(
     comm_graph: Out<MPI_Comm>,
 ) -> Result {
     let graph = Graph::new(indx.get(nnodes.size()?)?, |len| edges.get(len))?;
-    comm_graph
-        .give(comm_old.child(cx, comm_old.arrange(cx.engine, graph.index.len(), Topology::Graph(graph))?))
+    comm_old.child(cx, comm_graph, comm_old.arrange(cx.engine, graph.index.len(), Topology::Graph(graph)))
 }
 
 pub fn MPI_Graph_map(
@@ -223,7 +222,7 @@ pub fn MPI_Dist_graph_create_adjacent(
         destinations: edges(outdegree.size()?, destinations, destweights)?,
         weighted: sourceweights.address() != MPI_UNWEIGHTED && destweights.address() != MPI_UNWEIGHTED,
     };
-    comm_dist_graph.give(comm_old.child(cx, comm_old.with_edges(cx.engine, graph)?))
+    comm_old.child(cx, comm_dist_graph, comm_old.with_edges(cx.engine, graph))
 }
 
 pub fn MPI_Dist_graph_create(
@@ -244,7 +243,7 @@ pub fn MPI_Dist_graph_create(
     }
     let edges: Vec<_> = starts.iter().copied().zip(edges(starts.len(), destinations, weights)?).collect();
     let graph = comm_old.distribute(cx.engine, &edges, weights.address() != MPI_UNWEIGHTED)?;
-    comm_dist_graph.give(comm_old.child(cx, comm_old.with_edges(cx.engine, graph)?))
+    comm_old.child(cx, comm_dist_graph, comm_old.with_edges(cx.engine, graph))
 }
 
 pub fn MPI_Dist_graph_neighbors_count(
