@@ -79,9 +79,8 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// Starts the ranks. If one cannot be started, that is an event, and the rest are not tried.
+    /// Starts the ranks. The first that cannot be started is an event.
     pub(crate) fn start(share: &Assignment, input: Input, events: &mut Vec<Event>) -> Self {
-        let spawner = Spawner::new(share, input);
         let mut claims = Claims::default();
         let chosen =
             bind::choose(share.binding, share.ranks.len(), &Topology::here(), |cpus| claims.take(cpus));
@@ -102,18 +101,18 @@ impl Node {
             closing: None,
             _claims: claims,
         };
-        for (index, cpus) in chosen.iter().enumerate() {
-            match spawner.spawn(index, cpus) {
-                Ok((rank, feed)) => {
-                    node.ranks.push(rank);
-                    node.feed = node.feed.or(feed);
-                }
-                Err(trouble) => {
-                    events.push(trouble);
-                    break;
-                }
+        let spawned = Spawner::new(share, input).and_then(|spawner| {
+            for (index, cpus) in chosen.iter().enumerate() {
+                let (rank, feed) = spawner.spawn(index, cpus)?;
+                node.ranks.push(rank);
+                node.feed = node.feed.take().or(feed);
             }
-        }
+            Ok(spawner.finish())
+        });
+        events.extend(spawned.unwrap_or_else(|error| {
+            let (status, what) = spawn::cannot_start(&error);
+            Some(Event::Trouble { rank: share.ranks.get(node.ranks.len())?.0, status, what })
+        }));
         node
     }
 

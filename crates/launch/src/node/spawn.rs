@@ -1,23 +1,26 @@
-//! Starts one rank.
+//! Starts ranks. The node only forks; each child prepares and executes itself, so they all do that at once.
 
+use std::convert::Infallible;
 use std::env;
 use std::ffi::OsStr;
-use std::io::{self, ErrorKind};
+use std::fs::File;
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::{self, Path};
+use std::process::Command;
 
-use rustix::io::{fcntl_dupfd_cloexec, ioctl_fionbio};
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd, ioctl_fionbio};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use rustix::stdio;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::topology::Cpus;
 use super::{Input, Rank};
 use crate::Program;
 use crate::protocol::{Assignment, Event};
-use crate::sys::signals;
+use crate::sys::{family, signals};
 
 /// A rank finds its PMI socket at or above this number, clear of those that shell scripts redirect.
 const PMI_FD: i32 = 40;
@@ -25,88 +28,137 @@ const PMI_FD: i32 = 40;
 /// Variables through which an outer launcher would claim our ranks as its own.
 const OUTER_LAUNCHER: [&str; 3] = ["PMI_", "PMIX_", "OMPI_COMM_WORLD_"];
 
+/// An exit status, and what to say after the rank's name.
+type Failure = (u8, String);
+
 pub(super) struct Spawner<'a> {
     share: &'a Assignment,
     input: Input,
     /// The ranks' limit on open files.
     files: Rlimit,
+    /// Carries an [`Event::Trouble`] from each child that cannot execute. It ends when all have.
+    troubles: (PipeReader, PipeWriter),
+}
+
+/// A rank's ends of its channels.
+struct Ends {
+    pmi: OwnedFd,
+    /// `None` keeps the node's own.
+    stdin: Option<OwnedFd>,
+    stdout: PipeWriter,
+    stderr: PipeWriter,
 }
 
 impl<'a> Spawner<'a> {
     /// Raises the limit on open files: ours as far as it goes, the ranks' by what their peers may take.
-    pub(super) fn new(share: &'a Assignment, input: Input) -> Self {
+    pub(super) fn new(share: &'a Assignment, input: Input) -> io::Result<Self> {
         let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
         let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let raised = |files: u64| (files + 4 * u64::from(share.size)).min(maximum.unwrap_or(u64::MAX));
-        Self { share, input, files: Rlimit { current: current.map(raised), maximum } }
-    }
-
-    /// Starts the host's nth rank, and returns it with the pipe to its input, if it has one.
-    pub(super) fn spawn(&self, index: usize, cpus: &Cpus) -> Result<(Rank, Option<OwnedFd>), Event> {
-        let (rank, program) = self.share.ranks[index];
-        let trouble = |status, what| Event::Trouble { rank, status, what };
-        let program =
-            self.share.programs.get(program as usize).ok_or(trouble(1, "has no program".to_owned()))?;
-        let home = Path::new(&self.share.directory);
-        let directory = home.join(program.directory.as_deref().unwrap_or_default());
-        if !directory.as_os_str().is_empty() && !directory.is_dir() {
-            let what = format!(
-                "has no directory {}; create it there, or choose one with -wdir",
-                directory.display()
-            );
-            return Err(trouble(1, what));
-        }
-
-        let attempt = |path: &OsStr| self.try_spawn(index, program, path, &directory, cpus);
-        let mut started = attempt(&program.path);
-        let mut found: Option<PathBuf> = None;
-        // Other launchers also look in the rank's directory and in their own, and scripts rely on it.
-        if started.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-            let nearby = [&directory, home]
-                .into_iter()
-                .filter_map(|base| std::path::absolute(base.join(&program.path)).ok());
-            found = nearby.into_iter().find(|path| path.is_file());
-            started = found.as_ref().map_or(started, |path| attempt(path.as_os_str()));
-        }
-        started.map_err(|error| {
-            let (status, remedy) = match error.kind() {
-                ErrorKind::NotFound if found.is_some() => (127, "the file is there, but not its interpreter"),
-                ErrorKind::NotFound => (127, "check the path, which must be valid on that host"),
-                ErrorKind::PermissionDenied => (126, "check that it is an executable file"),
-                _ if error.raw_os_error() == Some(libc::EMFILE) => {
-                    (1, "raise the hard limit, ulimit -Hn, to 4 a rank")
-                }
-                ErrorKind::WouldBlock | ErrorKind::OutOfMemory => {
-                    (1, "start fewer ranks, or raise ulimit -u")
-                }
-                _ => (126, "check that it was built for that host"),
-            };
-            trouble(status, format!("cannot run {}: {error}; {remedy}", program.path.display()))
+        Ok(Self {
+            share,
+            input,
+            files: Rlimit { current: current.map(raised), maximum },
+            troubles: io::pipe()?,
         })
     }
 
-    fn try_spawn(
-        &self,
-        index: usize,
-        program: &Program,
-        path: &OsStr,
-        directory: &Path,
-        cpus: &Cpus,
-    ) -> io::Result<(Rank, Option<OwnedFd>)> {
+    /// Starts the host's nth rank, and returns it with the pipe to its input, if it has one.
+    pub(super) fn spawn(&self, index: usize, cpus: &Cpus) -> io::Result<(Rank, Option<OwnedFd>)> {
         let rank = self.share.ranks[index].0;
-        let (ours, theirs) = UnixStream::pair()?;
-        let theirs = fcntl_dupfd_cloexec(&theirs, PMI_FD).unwrap_or_else(|_| theirs.into());
+        let ((pmi, their_pmi), (stdout, their_stdout), (stderr, their_stderr)) =
+            (UnixStream::pair()?, io::pipe()?, io::pipe()?);
+        let (stdin, feed) = match self.input {
+            _ if rank != 0 => (Some(File::open("/dev/null")?.into()), None),
+            Input::Inherited => (None, None),
+            Input::Relayed => {
+                io::pipe().map(|(reader, writer)| (Some(reader.into()), Some(writer.into())))?
+            }
+        };
+        let their_pmi = fcntl_dupfd_cloexec(&their_pmi, PMI_FD).unwrap_or_else(|_| their_pmi.into());
+        let ends = Ends { pmi: their_pmi, stdin, stdout: their_stdout, stderr: their_stderr };
+        let (pmi, pipes) = (Some(pmi.into()), [Some(stdout.into()), Some(stderr.into())]);
+        pipes.iter().chain([&pmi, &feed]).flatten().try_for_each(|fd| ioctl_fionbio(fd, true))?;
 
-        let mut command = Command::new(path);
-        command.args(&program.args).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command.stdin(match self.input {
-            _ if rank != 0 => Stdio::null(),
-            Input::Inherited => Stdio::inherit(),
-            Input::Relayed => Stdio::piped(),
-        });
-        if !directory.as_os_str().is_empty() {
-            command.current_dir(directory).env("PWD", std::path::absolute(directory)?.components().as_path());
+        let pid = family::fork(|parent| {
+            let prepared = self.prepare(parent, &ends, cpus).map_err(|error| cannot_start(&error));
+            let Err((status, what)) = prepared.and_then(|()| self.execute(index, &ends));
+            let trouble = postcard::to_stdvec(&Event::Trouble { rank, status, what }).unwrap_or_default();
+            let _ = (&self.troubles.1).write_all(&trouble);
+            status
+        })?;
+        Ok((Rank { rank, pid: Some(pid), prompted: false, pmi, pipes }, feed))
+    }
+
+    /// Waits until every child runs its program, and tells of the first that does not.
+    pub(super) fn finish(self) -> Option<Event> {
+        let ((mut reader, writer), mut bytes) = (self.troubles, Vec::new());
+        drop(writer);
+        reader.read_to_end(&mut bytes).ok()?;
+        postcard::from_bytes(&bytes).ok()
+    }
+
+    fn prepare(&self, parent: Pid, ends: &Ends, cpus: &Cpus) -> io::Result<()> {
+        let mut mask = CpuSet::new();
+        cpus.iter().for_each(|&cpu| mask.set(cpu));
+        // A sandbox may forbid these two, and the rank runs all the same.
+        let _ = sched_setaffinity(None, &mask);
+        let _ = process::setrlimit(Resource::Nofile, self.files);
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        if process::getppid() != Some(parent) {
+            return Err(ErrorKind::BrokenPipe.into());
         }
+        signals::unblock_all();
+        ends.stdin.iter().try_for_each(stdio::dup2_stdin)?;
+        stdio::dup2_stdout(&ends.stdout).and(stdio::dup2_stderr(&ends.stderr))?;
+        Ok(fcntl_setfd(&ends.pmi, FdFlags::empty())?)
+    }
+
+    fn execute(&self, index: usize, ends: &Ends) -> Result<Infallible, Failure> {
+        let program = self
+            .share
+            .programs
+            .get(self.share.ranks[index].1 as usize)
+            .ok_or((1, "has no program".to_owned()))?;
+        let home = Path::new(&self.share.directory);
+        let directory = home.join(program.directory.as_deref().unwrap_or_default());
+        // Other launchers also look in the rank's directory and in their own, and scripts rely on it.
+        let nearby = [&directory, home].map(|base| path::absolute(base.join(&program.path)));
+        let directory = path::absolute(directory).ok();
+        if let Some(directory) = &directory {
+            env::set_current_dir(directory).map_err(|error| {
+                (
+                    1,
+                    format!(
+                        "has no directory {}: {error}; create it there, or use -wdir",
+                        directory.display()
+                    ),
+                )
+            })?;
+        }
+
+        let attempt = |path: &OsStr| {
+            let mut command = self.command(path, program, index);
+            command.envs(directory.iter().map(|directory| ("PWD", directory.components().as_path())));
+            command.env("PMI_FD", ends.pmi.as_raw_fd().to_string()).exec()
+        };
+        let mut error = attempt(&program.path);
+        let found = nearby.into_iter().flatten().find(|path| path.is_file());
+        if let Some(path) = found.as_ref().filter(|_| error.kind() == ErrorKind::NotFound) {
+            error = attempt(path.as_os_str());
+        }
+        let (status, remedy) = match error.kind() {
+            ErrorKind::NotFound if found.is_some() => (127, "the file is there, but not its interpreter"),
+            ErrorKind::NotFound => (127, "check the path, which must be valid on that host"),
+            ErrorKind::PermissionDenied => (126, "check that it is an executable file"),
+            _ => (126, "check that it was built for that host"),
+        };
+        Err((status, format!("cannot run {}: {error}; {remedy}", program.path.display())))
+    }
+
+    fn command(&self, path: &OsStr, program: &Program, index: usize) -> Command {
+        let mut command = Command::new(path);
+        command.args(&program.args);
         for (name, _) in env::vars_os().filter(|(name, _)| is_an_outer_launchers(name)) {
             command.env_remove(name);
         }
@@ -115,37 +167,24 @@ impl<'a> Spawner<'a> {
         );
         // Wrapper scripts know these under Hydra's names or Open MPI's.
         for (names, value) in [
-            (["PMI_RANK", "OMPI_COMM_WORLD_RANK"], rank as usize),
+            (["PMI_RANK", "OMPI_COMM_WORLD_RANK"], self.share.ranks[index].0 as usize),
             (["PMI_SIZE", "OMPI_COMM_WORLD_SIZE"], self.share.size as usize),
             (["MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"], index),
             (["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"], self.share.ranks.len()),
         ] {
             command.envs(names.map(|name| (name, value.to_string())));
         }
-        command.env("PMI_FD", theirs.as_raw_fd().to_string());
-
-        let (parent, files) = (process::getpid(), self.files);
-        let mut mask = CpuSet::new();
-        cpus.iter().for_each(|&cpu| mask.set(cpu));
-        let prepare = move || {
-            process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            if process::getppid() != Some(parent) {
-                return Err(ErrorKind::BrokenPipe.into());
-            }
-            signals::unblock_all();
-            // A sandbox may forbid these two, and the rank runs all the same.
-            let _ = sched_setaffinity(None, &mask);
-            let _ = process::setrlimit(Resource::Nofile, files);
-            Ok(rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?)
-        };
-        // SAFETY: `prepare` only makes system calls.
-        let mut child = unsafe { command.pre_exec(prepare) }.spawn()?;
-
-        let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
-        let (pmi, feed) = (Some(OwnedFd::from(ours)), child.stdin.take().map(OwnedFd::from));
-        pipes.iter().chain([&pmi, &feed]).flatten().try_for_each(|fd| ioctl_fionbio(fd, true))?;
-        Ok((Rank { rank, pid: Some(Pid::from_child(&child)), prompted: false, pmi, pipes }, feed))
+        command
     }
+}
+
+/// For a rank that the system has refused a process or a descriptor.
+pub(super) fn cannot_start(error: &io::Error) -> Failure {
+    let remedy = match error.raw_os_error() {
+        Some(libc::EMFILE) => "raise the hard limit, ulimit -Hn, to 4 a rank",
+        _ => "start fewer ranks, or check the limits that ulimit -a shows",
+    };
+    (1, format!("cannot start: {error}; {remedy}"))
 }
 
 pub(crate) fn is_an_outer_launchers(variable: &OsStr) -> bool {

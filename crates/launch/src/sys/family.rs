@@ -1,11 +1,29 @@
 //! This process's children, and the orphans that it has adopted.
 
-use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{fs, io};
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
 use crate::protocol::Exit;
+
+/// Runs `body` in a child, which exits with the status that it returns. It is given the parent's id.
+pub(crate) fn fork(body: impl FnOnce(Pid) -> u8) -> io::Result<Pid> {
+    let parent = process::getpid();
+    // SAFETY: the parent may have other threads, whose locks stay taken in the child. The child
+    // needs two: the allocator's, which the C library resets, and a shared one on the environment,
+    // which only the unsafe `set_var` excludes. It does not use the standard streams' locks.
+    let child = match unsafe { libc::fork() } {
+        -1 => return Err(io::Error::last_os_error()),
+        pid => Pid::from_raw(pid),
+    };
+    Ok(child.unwrap_or_else(|| {
+        let status = catch_unwind(AssertUnwindSafe(|| body(parent))).unwrap_or(1);
+        // SAFETY: always safe. The parent's exit handlers are not ours to run.
+        unsafe { libc::_exit(status.into()) }
+    }))
+}
 
 fn exit_of(status: WaitStatus) -> Exit {
     status.terminating_signal().map_or(Exit::Code(status.exit_status().unwrap_or(1) as u8), Exit::Signal)

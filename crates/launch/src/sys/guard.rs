@@ -58,26 +58,13 @@ pub(crate) fn as_call(
     Ok(family::wait_for(child)?.status())
 }
 
-/// Runs `body` in a child, with the parent's id. The child never returns.
+/// Runs `body` in a child that leaves no descendant behind, however `body` ends.
 fn fork(body: impl FnOnce(Pid) -> io::Result<u8>) -> io::Result<Pid> {
-    let parent = process::getpid();
-    // SAFETY: the parent may have other threads, whose locks stay taken in the child. The child
-    // needs two: the allocator's, which the C library resets, and a shared one on the environment,
-    // which only the unsafe `set_var` excludes. It does not use the standard streams' locks.
-    let child = match unsafe { libc::fork() } {
-        -1 => return Err(io::Error::last_os_error()),
-        pid => Pid::from_raw(pid),
-    };
-    if let Some(child) = child {
-        return Ok(child);
-    }
-    let status = catch_unwind(AssertUnwindSafe(|| body(parent))).unwrap_or(Ok(1)).unwrap_or_else(|error| {
-        complain(&format!("the launcher failed: {error}"));
-        1
-    });
-    family::kill_descendants();
-    // SAFETY: always safe. The parent's exit handlers are not ours to run.
-    unsafe { libc::_exit(status.into()) }
+    family::fork(|parent| {
+        let outcome = catch_unwind(AssertUnwindSafe(|| body(parent))).unwrap_or(Ok(1));
+        family::kill_descendants();
+        outcome.inspect_err(|error| complain(&format!("the launcher failed: {error}"))).unwrap_or(1)
+    })
 }
 
 /// Becomes the reaper of all that `work` starts, and asks to hear of the parent's death.
