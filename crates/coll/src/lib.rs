@@ -3,7 +3,8 @@
 //! [`Schedule::plan`] turns one rank's part in a [`Collective`] into a list of sends, receives, waits,
 //! copies and reductions, and [`Schedule::advance`] runs that list as far as it can without blocking. A
 //! blocking call advances it until it is done, a nonblocking one leaves that to the progress loop, and a
-//! persistent one [restarts](Schedule::restart) it. A schedule keeps its memory from one plan to the next.
+//! persistent one [restarts](Schedule::restart) it. A schedule keeps its memory from one plan to the next,
+//! and the plan itself when a barrier or an allreduce is repeated.
 //!
 //! All messages of a collective have the same tag, its sequence number in the [`Team`], so those between
 //! two ranks match in the order in which both list them.
@@ -19,6 +20,7 @@
 
 mod call;
 mod collective;
+mod habit;
 mod mismatch;
 mod plan;
 mod schedule;

@@ -1,10 +1,13 @@
 //! The executor, which all three forms of every collective share.
 
+use std::rc::Rc;
+
 use weft_datatype::Buffer;
 use weft_datatype::reduce::Kernel;
 use weft_pml::{Context, Envelope, Mode, Pattern, Pml, RequestId, Status};
 use weft_transport::{Btl, Link, Peer, Result};
 
+use crate::habit::Habit;
 use crate::plan::Planner;
 use crate::scratch::{OutOfMemory, Scratch, Span};
 use crate::team::{ACROSS, NOTICE, PERSISTENT, SEQUENCE};
@@ -73,6 +76,8 @@ pub struct Schedule {
     scratch: Scratch,
     team: Option<Team>,
     call: Call,
+    /// Set if the plan will do for another such call.
+    habit: Option<Habit>,
     tag: u32,
     next: usize,
     posted: Vec<Posted>,
@@ -95,27 +100,40 @@ impl Schedule {
         form: Form,
         collective: Collective,
     ) -> std::result::Result<(), OutOfMemory> {
-        self.clear();
-        let call = Planner::new(team, &mut self.steps, &mut self.scratch).plan(kind, form, collective)?;
+        let habit = Habit::of(team, kind, form, &collective);
+        let same_members = |old: &Team| Rc::ptr_eq(&old.local, &team.local) && old.rank == team.rank;
+        if habit.is_some() && habit == self.habit && self.team.as_ref().is_some_and(same_members) {
+            self.restart();
+        } else {
+            self.clear();
+            self.call =
+                Planner::new(team, &mut self.steps, &mut self.scratch).plan(kind, form, collective)?;
+            (self.team, self.habit) = (Some(team.clone()), habit);
+        }
         let sequence = team.sequence.replace((team.sequence.get() + 1) & SEQUENCE);
-        (self.call, self.tag) =
-            (call, if form == Form::Persistent { sequence | PERSISTENT } else { sequence });
-        self.team = Some(team.clone());
+        self.tag = if form == Form::Persistent { sequence | PERSISTENT } else { sequence };
         Ok(())
     }
 
-    /// Forgets the plan of an idle schedule, and with it the datatypes and the team.
+    /// Lets go of the datatypes of an idle schedule that will not be restarted.
     #[inline]
-    pub fn clear(&mut self) {
-        assert!(self.posted.is_empty(), "a schedule is replaced while it runs");
+    pub fn retire(&mut self) {
+        if self.habit.is_none() {
+            self.clear();
+        }
+    }
+
+    fn clear(&mut self) {
+        self.restart();
         self.steps.clear();
         self.scratch.rewind();
-        (self.next, self.team, self.mismatch) = (0, None, None);
+        (self.team, self.habit, self.mismatch) = (None, None, None);
     }
 
     /// Makes an idle schedule run again. One that has failed fails again.
+    #[inline]
     pub fn restart(&mut self) {
-        assert!(self.posted.is_empty(), "a schedule is restarted while it runs");
+        assert!(self.posted.is_empty(), "a schedule is reused while it runs");
         self.next = 0;
     }
 
@@ -221,7 +239,7 @@ impl Schedule {
         if envelope.tag & NOTICE == 0 {
             self.fail(pml, link, &envelope, sizes)?;
         } else {
-            self.cancel(pml, link)?;
+            self.give_up(pml, link)?;
             let notice = bytemuck::bytes_of_mut(&mut **self.mismatch.insert(Box::default()));
             let buffer = Span { start: notice.as_mut_ptr(), len: notice.len() }.into();
             let request =
@@ -246,11 +264,12 @@ impl Schedule {
             calls: [self.call, self.call.beside(culprit.stamp)],
             sizes: sizes.map(|size| size as u64),
         }));
-        self.cancel(pml, link)?;
+        self.give_up(pml, link)?;
         self.notify(pml, link, true)
     }
 
-    fn cancel<B: Btl>(&self, pml: &mut Pml, link: &mut Link<B>) -> Result<()> {
+    fn give_up<B: Btl>(&mut self, pml: &mut Pml, link: &mut Link<B>) -> Result<()> {
+        self.habit = None;
         self.requests().try_for_each(|request| pml.cancel(link, request))
     }
 

@@ -1,6 +1,6 @@
 //! Datatypes and collectives.
 
-use weft_testkit::Program;
+use weft_testkit::{Program, run};
 
 #[test]
 fn bounds_and_packed_sizes_are_right_and_bad_types_are_errors() {
@@ -30,4 +30,12 @@ fn ranks_that_disagree_in_a_collective_are_told_so() {
     program.run(3, &["fatal"]).fails_with(&both_calls);
     program.run(2, &["two-senders"]).fails_with(&["MPI_Finalize", "in MPI_Bcast", "never received"]);
     program.run(2, &["two-receivers"]).fails_with(&["deadlock", "MPI_Bcast", "root 0", "root 1"]);
+}
+
+#[test]
+fn random_layouts_arrive_byte_for_byte() {
+    let program = Program::build("tests/c/layouts.c");
+    for single_copy in ["1", "0"] {
+        run(program.command(2).env("WEFT_SINGLE_COPY", single_copy)).succeeds();
+    }
 }

@@ -331,3 +331,25 @@ fn floating_point_results_have_the_same_bits_on_every_rank_and_run() {
         assert!(receives.iter().all(|receive| receive.values() == first));
     });
 }
+
+#[test]
+fn a_repeated_allreduce_follows_every_change_of_its_arguments() {
+    let mut job = Job::new(3, 3, Config::hostile(1), |_| 0);
+    let vectors = [1, 2, 3].map(|value| Vector::new(&[value, value, 0, 0], 1));
+    for (op, first, count, expected) in [
+        (Op::Sum, 0, 1, [6, 0]),
+        (Op::Sum, 0, 1, [6, 0]),
+        (Op::Max, 0, 1, [3, 0]),
+        (Op::Max, 0, 2, [3, 3]),
+        (Op::Sum, 2, 2, [9, 9]),
+        (Op::Sum, 2, 2, [27, 27]),
+        (Op::Sum, 0, 2, [6, 6]),
+    ] {
+        job.run(Kind::Allreduce, |me| {
+            let (send, receive) =
+                ((first == 0).then(|| vectors[me].part(0, count)), vectors[me].part(2, count));
+            Collective::Allreduce { send, receive, reduction: predefined(op, Basic::Uint64) }
+        });
+        assert!(vectors.iter().all(|vector| vector.values()[2..] == expected));
+    }
+}

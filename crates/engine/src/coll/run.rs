@@ -159,7 +159,7 @@ impl Engine {
 
     #[inline]
     fn recycle(&self, mut run: Box<Run>) {
-        run.schedule.clear();
+        run.schedule.retire();
         run.user = None;
         let mut spares = self.coll.spares.borrow_mut();
         if spares.len() < SPARES && run.schedule.footprint() <= SPARE_BYTES {
