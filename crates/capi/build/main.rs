@@ -21,6 +21,30 @@ fn files_in(folder: &str) -> Vec<PathBuf> {
     files
 }
 
+/// OpenSHMEM has some two thousand functions, so they are compiled again only when a source has changed.
+fn shmem_objects(out: &Path) -> Vec<PathBuf> {
+    let mut build = cc::Build::new();
+    build
+        .include("include")
+        .include(out.join("include"))
+        .opt_level(2)
+        .debug(false)
+        .warnings_into_errors(true);
+    let inputs = [files_in("shmem"), files_in("include")].concat();
+    let sources: String = inputs.iter().filter(|file| file.is_file()).map(read).collect();
+    let (stamp, list) = (out.join("shmem.sources"), out.join("shmem.objects"));
+    let sources = format!("{:?}\n{sources}", build.get_compiler().to_command());
+    if fs::read_to_string(&stamp).ok().as_ref() != Some(&sources) {
+        build.files(inputs.iter().filter(|file| file.extension().is_some_and(|it| it == "c")));
+        let objects: Vec<_> =
+            build.compile_intermediates().iter().map(|it| it.display().to_string()).collect();
+        fs::write(&list, objects.join("\n"))
+            .and_then(|()| fs::write(stamp, sources))
+            .expect("OUT_DIR is writable");
+    }
+    read(list).lines().map(PathBuf::from).collect()
+}
+
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     let write = |name: &str, text: String| {
@@ -44,6 +68,7 @@ fn main() {
         .include(out.join("include"))
         .file(out.join("weak.c"))
         .files(files_in("c"))
+        .objects(shmem_objects(&out))
         .opt_level(2)
         .debug(false)
         .warnings_into_errors(true)
@@ -54,7 +79,7 @@ fn main() {
     for flag in ["-soname,libmpi_abi.so.1", "-Bsymbolic-functions", "-z,nodelete"] {
         println!("cargo::rustc-cdylib-link-arg=-Wl,{flag}");
     }
-    for input in ["build", "c", "include", "src/mpi/calls", "src/mpi/missing.txt"] {
+    for input in ["build", "c", "shmem", "include", "src/mpi/calls", "src/mpi/missing.txt"] {
         println!("cargo::rerun-if-changed={input}");
     }
 }

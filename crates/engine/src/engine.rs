@@ -8,6 +8,7 @@ use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use weft_osc_shmem::Osc;
 use weft_pml::Pml;
 use weft_runtime::{Job, Router, Runtime, Settings};
 use weft_transport::{Link, Patience, Peer};
@@ -36,6 +37,8 @@ pub struct Core {
     pub link: Link<Router>,
     /// Two-sided messages.
     pub pml: Pml,
+    /// One-sided operations.
+    pub osc: Osc,
 }
 
 /// One rank. It lives until the process ends.
@@ -54,6 +57,7 @@ pub struct Engine {
     pub(crate) labels: Labels,
     pub(crate) stats: Option<Stats>,
     pub(crate) coll: crate::coll::State,
+    pub(crate) osc: crate::osc::State,
     job: Arc<Job>,
     settings: Settings,
     service: Cell<Option<Router>>,
@@ -125,7 +129,11 @@ impl Engine {
         Ok(Self {
             // SAFETY: the engine is reached only from inside the gate.
             gate: ManuallyDrop::new(unsafe { Entered::assume() }),
-            core: RefCell::new(Core { link: Link::new(runtime.endpoint), pml: Pml::new(job.size()) }),
+            core: RefCell::new(Core {
+                link: Link::new(runtime.endpoint),
+                pml: Pml::new(job.size()),
+                osc: Osc::new(Peer(job.rank()), job.size()),
+            }),
             patience: runtime.patience,
             tasks: RefCell::default(),
             stirred: Cell::new(false),
@@ -137,6 +145,7 @@ impl Engine {
             labels: Labels::default(),
             stats: runtime.settings.stats.then(Stats::begin),
             coll: Default::default(),
+            osc: Default::default(),
             settings: runtime.settings,
             service: Cell::new(Some(runtime.service)),
             world: Group::new((0..job.size()).map(Peer)),
@@ -173,7 +182,7 @@ impl Engine {
     fn drain(&self) {
         self.wait_on_memory(|| {
             let core = self.core();
-            core.pml.is_idle() && core.link.is_idle()
+            core.pml.is_idle() && core.osc.is_idle() && core.link.is_idle()
         });
     }
 
@@ -185,6 +194,7 @@ impl Engine {
         }
         self.drain();
         if !self.has_left.replace(true) {
+            self.retire_service();
             if let Some(stats) = &self.stats {
                 self.print_stats(stats).unwrap_or_else(|why| self.abort(1, why));
             }

@@ -14,9 +14,11 @@ mod error;
 mod gate;
 mod group;
 mod info;
+pub mod osc;
 pub mod p2p;
 mod report;
 mod request;
+pub mod shmem;
 pub mod topology;
 mod wait;
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use weft_transport::{Backoff, Btl};
+use weft_transport::{Backoff, Btl, Dispatch};
 
 use crate::{Core, Engine};
 
@@ -36,8 +36,10 @@ impl Engine {
     #[inline(never)]
     pub fn poll(&self) {
         let active = {
-            let Core { link, pml } = &mut *self.core();
-            self.survive(link.poll(pml)) | self.survive(pml.progress(link))
+            let Core { link, pml, osc } = &mut *self.core();
+            self.survive(link.poll(&mut Dispatch { matched: pml, one_sided: osc }))
+                | self.survive(pml.progress(link))
+                | self.survive(osc.progress(link))
         };
         if active {
             self.stir();

@@ -1,5 +1,6 @@
 //! Making a window: each rank exposes its memory, the ranks trade cards, and each chooses its routes.
 
+use std::cell::Cell;
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 
 use bytemuck::{Pod, Zeroable};
@@ -61,7 +62,7 @@ pub struct Exposure {
     dynamic: bool,
     control: Control,
     _control_memory: Block,
-    registrations: Vec<LocalKey>,
+    registrations: Cell<Vec<LocalKey>>,
 }
 
 impl Exposure {
@@ -117,7 +118,7 @@ impl Exposure {
             }
         }
         osc.registry.windows().insert(window, Exposed { memory: (!dynamic).then_some(piece), control });
-        Ok(Self { card, dynamic, control, _control_memory: block, registrations })
+        Ok(Self { card, dynamic, control, _control_memory: block, registrations: registrations.into() })
     }
 
     /// What to send to the other ranks.
@@ -126,9 +127,9 @@ impl Exposure {
     }
 
     /// Withdraws the memory, which no rank uses any more.
-    pub fn close(&mut self, osc: &mut Osc, btl: &mut impl Btl) {
+    pub fn close(&self, osc: &mut Osc, btl: &mut impl Btl) {
         osc.registry.windows().remove(&self.card.window);
-        self.registrations.drain(..).for_each(|key| btl.deregister(key));
+        self.registrations.take().into_iter().for_each(|key| btl.deregister(key));
     }
 }
 
@@ -150,7 +151,7 @@ pub(crate) struct Target {
 pub struct Window {
     own: Exposure,
     pub(crate) targets: Vec<Target>,
-    mappings: Vec<(Peer, RemoteKey)>,
+    mappings: Cell<Vec<(Peer, RemoteKey)>>,
 }
 
 impl Window {
@@ -201,7 +202,7 @@ impl Window {
             }
             targets.push(target);
         }
-        Ok(Self { own, targets, mappings })
+        Ok(Self { own, targets, mappings: mappings.into() })
     }
 
     /// Whether this origin needs the services of others for gets, puts, updates and locks.
@@ -252,8 +253,11 @@ impl Window {
     }
 
     /// Ends the window, once no rank has an operation under way in it.
-    pub fn close(mut self, osc: &mut Osc, btl: &mut impl Btl) {
-        self.mappings.iter().for_each(|(peer, key)| btl.unmap(*peer, key));
+    ///
+    /// # Safety
+    /// It is not used again.
+    pub unsafe fn close(&self, osc: &mut Osc, btl: &mut impl Btl) {
+        self.mappings.take().iter().for_each(|(peer, key)| btl.unmap(*peer, key));
         self.own.close(osc, btl);
     }
 }

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use weft_engine::{Class, Error};
 
+use super::calls::window::WinObject;
 use super::handles::object;
 use super::prelude::*;
 
@@ -21,7 +22,7 @@ type Meaning = (c_int, Vec<u8>);
 /// The classes and codes that the program has added.
 pub static ADDED: Guarded<RefCell<BTreeMap<c_int, Meaning>>> = Guarded::new(RefCell::new(BTreeMap::new()));
 
-static CLAIMANT: Guarded<Cell<Option<Handler>>> = Guarded::new(Cell::new(None));
+static CLAIMANT: Guarded<Cell<Option<(Handle, Handler)>>> = Guarded::new(Cell::new(None));
 
 /// A handler that the program made. It keeps its slot, since objects name it after its handle is freed;
 /// one function has one slot, so there are few.
@@ -75,7 +76,12 @@ impl Handler {
 
     /// Has the error that the present call is about to return go to this handler.
     pub fn claim(self, gate: &Entered, error: Error) -> Error {
-        CLAIMANT.get(gate).set(Some(self));
+        self.claim_for(gate, MPI_COMM_NULL, error)
+    }
+
+    /// As [`claim`](Self::claim), for an error of `object`.
+    pub fn claim_for(self, gate: &Entered, object: Handle, error: Error) -> Error {
+        CLAIMANT.get(gate).set(Some((object, self)));
         error
     }
 
@@ -142,6 +148,7 @@ pub fn record(name: &str, error: &Error) -> c_int {
 /// The handler of a communicator, a window or a session.
 fn handler_of(gate: &Entered, object: Handle) -> Option<Handler> {
     (CommObject::table(gate).get(object).map(|comm| comm.handler.get()))
+        .or_else(|| WinObject::table(gate).get(object).map(|win| win.handler.get()))
         .or_else(|| SessionObject::table(gate).get(object).map(|session| session.handler.get()))
 }
 
@@ -157,7 +164,7 @@ pub fn raise(gate: &Entered, name: &str, owner: Handle, error: Error) -> c_int {
     let with_handler = |object| Some((object, handler_of(gate, object)?));
     let found =
         with_handler(owner).or_else(|| with_handler(by_context()?)).or_else(|| with_handler(fallback));
-    let claimant = CLAIMANT.get(gate).take().map(|handler| (MPI_COMM_NULL, handler));
+    let claimant = CLAIMANT.get(gate).take();
     let (object, handler) = claimant.or(found).unwrap_or((MPI_COMM_NULL, Handler::FATAL));
     handler.invoke(gate, object, code);
     code

@@ -12,6 +12,8 @@ mod objects;
 mod operations;
 mod quick;
 mod requests;
+
+pub use errors::abort;
 mod types;
 
 /// What every call needs.

@@ -2,3 +2,5 @@
 
 mod data;
 mod messages;
+mod shmem;
+mod windows;

@@ -1,7 +1,7 @@
 //! The quick way for short contiguous messages. Where it declines, nothing has been sent or received.
 
 use weft_pml::{Envelope, Pattern};
-use weft_transport::Peer;
+use weft_transport::{Dispatch, Peer};
 
 use crate::{Core, Engine, Status};
 
@@ -23,10 +23,10 @@ impl Engine {
             return None;
         }
         let (status, disturbed) = {
-            let Core { link, pml } = &mut *self.core();
+            let Core { link, pml, osc } = &mut *self.core();
             let mut listener = pml.listen(pattern, room)?;
             for _ in 0..POLLS {
-                if self.survive(link.poll(&mut listener)) {
+                if self.survive(link.poll(&mut Dispatch { matched: &mut listener, one_sided: osc })) {
                     break;
                 }
             }

@@ -131,13 +131,14 @@ impl Engine {
 
     /// The frames that this rank has sent and received, on all its endpoints.
     fn frames(&self) -> (u64, u64) {
-        self.core().link.frames()
+        let (own, served) = (self.core().link.frames(), self.service_frames());
+        (own.0 + served.0, own.1 + served.1)
     }
 
     /// Whether this rank has nothing left to send, and no transfer under way.
     fn is_quiet(&self) -> bool {
         let core = self.core();
-        core.pml.is_idle() && core.link.is_idle()
+        core.pml.is_idle() && core.osc.is_idle() && core.link.is_idle()
     }
 }
 

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use weft_engine::Info;
 
 use super::probe::MessageObject;
+use super::window::WinObject;
 use crate::mpi::errors::UserHandler;
 use crate::mpi::operations::OpObject;
 use crate::mpi::prelude::*;
@@ -99,8 +100,8 @@ pub fn MPI_Win_toint(win: MPI_Win) -> c_int {
     win.to_int()
 }
 
-pub fn MPI_Win_fromint(_: &Early, win: c_int) -> MPI_Win {
-    Handle(win as usize)
+pub fn MPI_Win_fromint(cx: &Early, win: c_int) -> MPI_Win {
+    restore::<WinObject>(cx, win)
 }
 
 pub fn MPI_Status_c2f(_: &Early, c_status: In<MPI_Status>, f_status: Out<MPI_Fint>) -> Result {

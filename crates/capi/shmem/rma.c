@@ -1,0 +1,88 @@
+/* Puts, gets, signals and their ordering. */
+#include "core.h"
+
+struct shortcuts weft_shmem_shortcuts;
+
+/* Stores a word once and whole: memcpy may store it twice, and so undo the answer of a PE that waits on it. */
+INLINE void store(void *to, const void *from, size_t len) {
+#define AS_WORD(T) \
+    if (len == sizeof(T) && (uintptr_t)to % sizeof(T) == 0) { \
+        T word; \
+        memcpy(&word, from, sizeof word); \
+        __atomic_store_n((T *)to, word, __ATOMIC_RELAXED); \
+        return; \
+    }
+    AS_WORD(uint64_t) AS_WORD(uint32_t) AS_WORD(uint16_t) AS_WORD(uint8_t)
+    memmove(to, from, len);
+}
+
+static __attribute__((noinline)) void put(void *dest, const void *source, size_t count, int pe, size_t size,
+                                          bool blocking, call_t call) {
+    size_t len;
+    void *to = __builtin_mul_overflow(count, size, &len) ? NULL : mapped(dest, len, pe);
+    if (LIKELY(to && source)) store(to, source, len);
+    else weft_shmem_put(call, run(dest, count, size), run(source, count, size), pe, blocking);
+}
+
+static __attribute__((noinline)) void get(void *dest, const void *source, size_t count, int pe, size_t size,
+                                          bool blocking, call_t call) {
+    size_t len;
+    void *from = __builtin_mul_overflow(count, size, &len) ? NULL : mapped(source, len, pe);
+    if (LIKELY(from && dest)) memmove(dest, from, len);
+    else weft_shmem_get(call, run(dest, count, size), run(source, count, size), pe, blocking);
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+}
+
+static __attribute__((noinline)) void put_signal(void *dest, const void *source, size_t count, uint64_t *sig_addr,
+                                                 uint64_t signal, int sig_op, int pe, size_t size, call_t call) {
+    put(dest, source, count, pe, size, true, call);
+    uint64_t *word = (uintptr_t)sig_addr % 8 == 0 && mapped(dest, 0, pe) ? mapped(sig_addr, 8, pe) : NULL;
+    if (word && sig_op == SHMEM_SIGNAL_SET) __atomic_store_n(word, signal, __ATOMIC_RELEASE);
+    else if (word && sig_op == SHMEM_SIGNAL_ADD) __atomic_fetch_add(word, signal, __ATOMIC_RELEASE);
+    else weft_shmem_signal(call, dest, sig_addr, signal, sig_op, pe);
+}
+
+#define CONTIGUOUS(T, size, PUT, GET) \
+    BOTH(void, PUT, (T *dest, const T *source, size_t n, int pe), put(dest, source, n, pe, size, true, CALL)) \
+    BOTH(void, GET, (T *dest, const T *source, size_t n, int pe), get(dest, source, n, pe, size, true, CALL)) \
+    BOTH(void, PUT##_nbi, (T *dest, const T *source, size_t n, int pe), put(dest, source, n, pe, size, false, CALL)) \
+    BOTH(void, GET##_nbi, (T *dest, const T *source, size_t n, int pe), get(dest, source, n, pe, size, false, CALL)) \
+    SIGNALLING(T, size, PUT##_signal) SIGNALLING(T, size, PUT##_signal_nbi)
+#define SIGNALLING(T, size, name) \
+    BOTH(void, name, (T *dest, const T *source, size_t n, uint64_t *sig_addr, uint64_t signal, int sig_op, int pe), \
+         put_signal(dest, source, n, sig_addr, signal, sig_op, pe, size, CALL))
+#define STRIDED(T, size, name, move) \
+    BOTH(void, name, (T *dest, const T *source, ptrdiff_t dst, ptrdiff_t sst, size_t n, int pe), \
+         move(CALL, (struct elements){dest, n, size, dst}, (struct elements){source, n, size, sst}, pe, true))
+#define TYPED(T, N, a) \
+    BOTH(void, N##_p, (T *dest, T value, int pe), \
+         volatile T *to = mapped(dest, sizeof(T), pe); \
+         if (LIKELY(to)) *to = value; \
+         else put(dest, &(T){value}, 1, pe, sizeof(T), true, CALL)) \
+    BOTH(T, N##_g, (const T *source, int pe), \
+         const volatile T *from = mapped(source, sizeof(T), pe); \
+         T fetched; \
+         if (!LIKELY(from)) return get(&fetched, source, 1, pe, sizeof(T), true, CALL), fetched; \
+         T value = *from; \
+         __atomic_thread_fence(__ATOMIC_ACQUIRE); \
+         return value) \
+    CONTIGUOUS(T, sizeof(T), N##_put, N##_get) \
+    STRIDED(T, sizeof(T), N##_iput, weft_shmem_put) STRIDED(T, sizeof(T), N##_iget, weft_shmem_get)
+#define SIZED(bits) \
+    CONTIGUOUS(void, bits / 8, _put##bits, _get##bits) \
+    STRIDED(void, bits / 8, _iput##bits, weft_shmem_put) STRIDED(void, bits / 8, _iget##bits, weft_shmem_get)
+
+WEFT_SHMEM_RMA(TYPED, _)
+WEFT_SHMEM_SIZES(SIZED)
+CONTIGUOUS(void, 1, _putmem, _getmem)
+
+/* All contexts share one queue, so each of these serves them all. */
+INLINE void order(int strength, call_t call) {
+    if (LIKELY(weft_shmem_shortcuts.all_mapped)) __atomic_thread_fence(strength);
+    else weft_shmem_quiet(call);
+}
+
+DEFINE(void, _fence, (void)) { order(__ATOMIC_RELEASE, CALL); }
+DEFINE(void, _quiet, (void)) { order(__ATOMIC_SEQ_CST, CALL); }
+DEFINE(void, _ctx_fence, (shmem_ctx_t ctx)) { if (ctx) order(__ATOMIC_RELEASE, CALL); }
+DEFINE(void, _ctx_quiet, (shmem_ctx_t ctx)) { if (ctx) order(__ATOMIC_SEQ_CST, CALL); }

@@ -1,0 +1,248 @@
+//! Making and freeing MPI windows.
+
+use std::any::Any;
+use std::fs::OpenOptions;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::rc::Rc;
+
+use weft_osc_shmem::{AttachError, Driver, Memory, Window};
+use weft_transport::{Btl, Mapping, Piece, Segment};
+
+use super::epoch::Epochs;
+use super::{Atomics, commit, host_memory};
+use crate::{Comm, Engine, Group, PROC_NULL, Result, ensure, error};
+
+/// How a window was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    /// On the program's memory.
+    Create,
+    /// On memory of its own.
+    Allocate,
+    /// On memory that is attached later.
+    Dynamic,
+    /// On memory of its own that every member maps.
+    Shared,
+}
+
+/// An MPI window.
+pub struct Win {
+    /// A private duplicate, for synchronisation.
+    pub(super) comm: Rc<Comm>,
+    pub(super) window: Window,
+    /// The displacement unit of each member.
+    pub(super) units: Vec<usize>,
+    pub(super) epochs: Epochs,
+    flavor: Flavor,
+    memory: Piece,
+    /// Where each member's part of a shared window is in this process.
+    parts: Vec<*mut u8>,
+    /// Keeps the memory, if it is the window's own.
+    _backing: Option<Box<dyn Any>>,
+}
+
+impl Win {
+    /// # Safety
+    /// As for [`create`](Self::create).
+    unsafe fn new(engine: &Engine, comm: &Comm, flavor: Flavor, memory: Piece, unit: usize) -> Result<Self> {
+        comm.require_intra()?;
+        let comm = comm.dup(engine)?;
+        let units = engine.gather_all(comm.team(), unit)?;
+        let exposed = if flavor == Flavor::Dynamic { Memory::Dynamic } else { Memory::Fixed(memory) };
+        // SAFETY: the caller's promise.
+        let window = unsafe { engine.open_window(&comm, exposed, Atomics::Guarded) }?;
+        let epochs = Epochs::new(comm.size());
+        Ok(Self { comm, window, units, epochs, flavor, memory, parts: Vec::new(), _backing: None })
+    }
+
+    /// A window on `len` bytes at `base`, with displacements in `unit`s. Collective.
+    ///
+    /// # Safety
+    /// The bytes stay valid, and open to reads and writes by others, until the window is freed.
+    pub unsafe fn create(
+        engine: &Engine,
+        comm: &Comm,
+        base: *mut u8,
+        len: usize,
+        unit: usize,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::new(engine, comm, Flavor::Create, Piece { ptr: base, len }, unit) }
+    }
+
+    /// A window with no memory yet. Collective.
+    pub fn dynamic(engine: &Engine, comm: &Comm) -> Result<Self> {
+        // SAFETY: there is no memory.
+        unsafe { Self::new(engine, comm, Flavor::Dynamic, Piece { ptr: std::ptr::null_mut(), len: 0 }, 1) }
+    }
+
+    /// A window on `len` new bytes, aligned to a power of two. Collective.
+    pub fn allocate(engine: &Engine, comm: &Comm, len: usize, unit: usize, alignment: usize) -> Result<Self> {
+        comm.require_intra()?;
+        let block = engine.all_succeed(comm, engine.allocate_block(len, alignment))?;
+        // SAFETY: the window keeps the block.
+        let win = unsafe { Self::new(engine, comm, Flavor::Allocate, block.piece(), unit) }?;
+        Ok(Self { _backing: Some(Box::new(block)), ..win })
+    }
+
+    /// A window on `len` new bytes that every member maps. Each part follows the one before, at the next
+    /// multiple of `spacing`, a power of two up to the page size. Collective.
+    pub fn allocate_shared(
+        engine: &Engine,
+        comm: &Comm,
+        len: usize,
+        unit: usize,
+        spacing: usize,
+    ) -> Result<Self> {
+        comm.require_intra()?;
+        let host = |peer: &weft_transport::Peer| engine.job().host_of(peer.0);
+        ensure!(
+            comm.partners().iter().all(|peer| host(peer) == host(&engine.me())),
+            RmaShared,
+            "the ranks are on several hosts; split the communicator with MPI_COMM_TYPE_SHARED first"
+        );
+        let mut total = 0_usize;
+        let mut offsets = Vec::new();
+        for [len, spacing] in engine.gather_all(comm.team(), [len, spacing])? {
+            offsets.push(total.checked_next_multiple_of(spacing).unwrap_or(usize::MAX));
+            total = offsets[offsets.len() - 1].saturating_add(len);
+        }
+        let (start, backing) = share(engine, comm, total)?;
+        let parts: Vec<_> = offsets.iter().map(|&offset| start.wrapping_add(offset)).collect();
+        let memory = Piece { ptr: parts[comm.rank() as usize], len };
+        // SAFETY: the window keeps the memory, all of which is mapped from `start` on.
+        unsafe {
+            let mut win = Self::new(engine, comm, Flavor::Shared, memory, unit)?;
+            parts.iter().enumerate().for_each(|(target, &part)| win.window.adopt(target, part));
+            Ok(Self { parts, _backing: Some(backing), ..win })
+        }
+    }
+
+    /// Waits until no member uses the window, and ends it. Collective.
+    ///
+    /// # Safety
+    /// If this succeeds, the window is not used again.
+    pub unsafe fn free(&self, engine: &Engine) -> Result {
+        self.require_closed()?;
+        engine.survive(engine.flush_all());
+        engine.barrier(&self.comm)?;
+        // SAFETY: the caller's promise.
+        engine.with_osc(|osc, link| unsafe { self.window.close(osc, &mut link.btl) });
+        Ok(())
+    }
+
+    /// Adds `len` bytes at `base` to a dynamic window.
+    ///
+    /// # Safety
+    /// They stay valid, and open to reads and writes by others, until they are detached.
+    pub unsafe fn attach(&self, engine: &Engine, base: *mut u8, len: usize) -> Result {
+        self.require_dynamic()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.window.attach(engine, base, len) }.map_err(|why| match why {
+            AttachError::Overlaps => {
+                error!(RmaAttach, "some of the {len} bytes at {base:p} are attached already")
+            }
+            AttachError::Full(count) => {
+                error!(RmaAttach, "{count} ranges are attached; attach fewer, larger ones")
+            }
+        })
+    }
+
+    /// Takes out the memory that was attached at `base`.
+    pub fn detach(&self, engine: &Engine, base: *const u8) -> Result {
+        self.require_dynamic()?;
+        ensure!(self.window.detach(engine, base), Base, "no memory is attached at {base:p}");
+        Ok(())
+    }
+
+    fn require_dynamic(&self) -> Result {
+        ensure!(
+            self.flavor == Flavor::Dynamic,
+            RmaFlavor,
+            "the window must come from MPI_Win_create_dynamic"
+        );
+        Ok(())
+    }
+
+    /// How it was made.
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    /// Its members.
+    pub fn group(&self) -> &Group {
+        self.comm.group()
+    }
+
+    /// This rank's memory, and its displacement unit.
+    pub fn memory(&self) -> (Piece, usize) {
+        (self.memory, self.units[self.comm.rank() as usize])
+    }
+
+    /// The memory of `rank` in this process, and its displacement unit. It is empty if it is not mapped.
+    /// [`PROC_NULL`] names the first rank that has some.
+    pub fn shared_memory(&self, rank: i32) -> Result<(Piece, usize)> {
+        ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "a dynamic window has no memory to share");
+        let of = |target: usize| {
+            let start =
+                self.parts.get(target).copied().or_else(|| Some(self.window.mapped(target)?.as_ptr()));
+            let len = start.map_or(0, |_| self.window.size_at(target));
+            (Piece { ptr: start.unwrap_or_default(), len }, self.units[target])
+        };
+        Ok(match self.target(rank)? {
+            Some(target) => of(target),
+            None => (0..self.units.len()).map(of).find(|(memory, _)| memory.len > 0).unwrap_or_else(|| of(0)),
+        })
+    }
+
+    /// The index of `rank`, or `None` for [`PROC_NULL`].
+    #[inline]
+    pub(super) fn target(&self, rank: i32) -> Result<Option<usize>> {
+        let size = self.units.len();
+        ensure!(
+            rank == PROC_NULL || (rank as usize) < size,
+            Rank,
+            "rank {rank} is not among the window's {size}"
+        );
+        Ok((rank != PROC_NULL).then_some(rank as usize))
+    }
+}
+
+/// Maps the same `len` new bytes in every member, and returns them with what keeps them.
+///
+/// They are the first member's. Where the shared-memory BTL is turned off, its file is opened through `/proc`.
+fn share(engine: &Engine, comm: &Comm, len: usize) -> Result<(*mut u8, Box<dyn Any>)> {
+    let allocate = || {
+        ensure!(len <= host_memory(), NoMem, "cannot allocate {len} bytes: this host has {}", host_memory());
+        let segment = engine.core().link.btl.allocate(len).map_err(|why| error!(NoMem, "{why}"))?;
+        commit(segment.piece()).map(|()| segment)
+    };
+    let segment: Option<Segment> = engine.all_succeed(comm, (comm.rank() == 0).then(allocate).transpose())?;
+    let first = comm.partners()[0];
+    let near = engine.core().link.btl.is_near(first);
+    let name = segment
+        .as_ref()
+        .map(Segment::backing)
+        .map_or([0; 3], |(file, offset)| [std::process::id().into(), file.as_raw_fd() as u64, offset]);
+    let [pid, fd, offset] = engine.highest(comm, name)?;
+    let view = |file: BorrowedFd<'_>| -> Result<(*mut u8, Box<dyn Any>)> {
+        let mapping = Mapping::new(file, offset, len.max(1)).map_err(|why| error!(NoMem, "{why}"))?;
+        Ok((mapping.start().as_ptr(), Box::new(mapping)))
+    };
+    let map = || -> Result<(*mut u8, Box<dyn Any>)> {
+        if let Some(segment) = segment {
+            return Ok((segment.piece().ptr, Box::new(segment)));
+        }
+        if near {
+            // Ranks that the BTL joins have the same file, and a segment of their own gives access to it.
+            let own = engine.core().link.btl.allocate(1).map_err(|why| error!(NoMem, "{why}"))?;
+            return view(own.backing().0);
+        }
+        let path = format!("/proc/{pid}/fd/{fd}");
+        let file = OpenOptions::new().read(true).write(true).open(&path);
+        let file =
+            file.map_err(|why| error!(RmaShared, "cannot open the first rank's memory, {path}: {why}"))?;
+        view(file.as_fd())
+    };
+    engine.all_succeed(comm, map())
+}

@@ -1,0 +1,322 @@
+//! The synchronisation of an MPI window, and the checks that each access lies in an epoch.
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{Ordering, fence};
+
+use weft_datatype::Buffer;
+use weft_osc_shmem::{Driver, Lock};
+
+use super::Win;
+use crate::p2p::Mode;
+use crate::{Engine, Group, Request, Result, ensure, error};
+
+const POSTED: i32 = 0;
+const COMPLETED: i32 = 1;
+
+/// What the program promises at a synchronisation, as far as that saves work.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Assertions {
+    /// No conflicting lock is held, or the matching post has happened.
+    pub no_check: bool,
+    /// No access follows this fence.
+    pub no_succeed: bool,
+}
+
+/// The access epoch that a rank is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    Closed,
+    /// After a fence, which opens an epoch only if an access follows.
+    Fenced,
+    Fence,
+    Started,
+    /// It holds, or waits for, this many locks.
+    Locks(usize),
+    AllLocked,
+}
+
+/// A rank's standing with one target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Hold {
+    None,
+    /// Access is allowed, with no lock to give back.
+    Granted,
+    /// The shared lock is taken at the first access, so that locking all connects to nobody.
+    Deferred,
+    Acquiring,
+    Locked(Lock),
+}
+
+pub(super) struct Epochs {
+    access: Cell<Access>,
+    holds: Vec<Cell<Hold>>,
+    /// The targets of a start.
+    started: RefCell<Vec<usize>>,
+    /// In an exposure epoch, the notices still to come from its origins.
+    exposure: RefCell<Option<Vec<Request>>>,
+}
+
+impl Epochs {
+    pub fn new(size: usize) -> Self {
+        let holds = vec![Cell::new(Hold::None); size];
+        Self {
+            access: Cell::new(Access::Closed),
+            holds,
+            started: RefCell::default(),
+            exposure: RefCell::default(),
+        }
+    }
+
+    fn require_no_access(&self) -> Result {
+        let closer = match self.access.get() {
+            Access::Closed | Access::Fenced => return Ok(()),
+            Access::Fence => "MPI_Win_fence",
+            Access::Started => "MPI_Win_complete",
+            Access::Locks(_) => "MPI_Win_unlock",
+            Access::AllLocked => "MPI_Win_unlock_all",
+        };
+        Err(error!(RmaSync, "an access epoch is open on the window; end it with {closer} first"))
+    }
+
+    fn require_no_exposure(&self) -> Result {
+        ensure!(self.exposure.borrow().is_none(), RmaSync, "the window is posted; call MPI_Win_wait first");
+        Ok(())
+    }
+}
+
+impl Win {
+    /// Refuses a window that has an epoch open.
+    pub fn require_closed(&self) -> Result {
+        self.epochs.require_no_access().and(self.epochs.require_no_exposure())
+    }
+
+    /// Checks that `target` may be accessed now.
+    #[inline]
+    pub(super) fn admit(&self, engine: &Engine, target: usize) -> Result {
+        let hold = &self.epochs.holds[target];
+        match (hold.get(), self.epochs.access.get()) {
+            (Hold::Granted | Hold::Locked(_), _) | (_, Access::Fence) => {}
+            (_, Access::Fenced) => self.epochs.access.set(Access::Fence),
+            (Hold::Deferred, _) => self.acquire(engine, target, Lock::Shared),
+            (Hold::Acquiring, _) => engine.wait_until(|| hold.get() != Hold::Acquiring),
+            (Hold::None, _) => {
+                return Err(error!(
+                    RmaSync,
+                    "no epoch is open for rank {target}; call MPI_Win_fence, MPI_Win_start or MPI_Win_lock first"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn acquire(&self, engine: &Engine, target: usize, lock: Lock) {
+        self.epochs.holds[target].set(Hold::Acquiring);
+        engine.survive(self.window.lock(engine, target, lock));
+        self.epochs.holds[target].set(Hold::Locked(lock));
+    }
+
+    fn release(&self, engine: &Engine, target: usize) {
+        if let Hold::Locked(lock) = self.epochs.holds[target].replace(Hold::None) {
+            engine.survive(self.window.unlock(engine, target, lock));
+        }
+    }
+
+    /// Reports an access that its target has refused.
+    pub(super) fn verdict(&self, engine: &Engine) -> Result {
+        engine.with_osc(|osc, _| self.window.take_fault(osc)).map_or(Ok(()), |target| {
+            Err(error!(RmaRange, "an earlier access named memory that rank {target} has not attached"))
+        })
+    }
+
+    /// Ends a call that programs spin on, and which must therefore make progress and share the core.
+    fn settle(&self, engine: &Engine) -> Result {
+        engine.test(|| false);
+        self.verdict(engine)
+    }
+
+    /// Completes all accesses by all members. Collective.
+    pub fn fence(&self, engine: &Engine, assertions: Assertions) -> Result {
+        if self.epochs.access.get() != Access::Fence {
+            self.epochs.require_no_access()?;
+        }
+        self.epochs.require_no_exposure()?;
+        engine.survive(engine.flush_all());
+        engine.barrier(&self.comm)?;
+        self.epochs.access.set(if assertions.no_succeed { Access::Closed } else { Access::Fenced });
+        self.verdict(engine)
+    }
+
+    fn targets_of(&self, group: &Group) -> Result<Vec<usize>> {
+        let target = |peer| self.group().rank_of(peer).map(|rank| rank as usize);
+        let targets: Option<_> = group.iter().map(target).collect();
+        targets.ok_or_else(|| error!(Group, "group has ranks that are not in the window"))
+    }
+
+    fn notify(&self, engine: &Engine, targets: &[usize], tag: i32) -> Result {
+        targets.iter().try_for_each(|&target| {
+            engine.isend(self.comm.to(target as i32, tag)?, Buffer::EMPTY, Mode::Standard).wait(engine).result
+        })
+    }
+
+    fn expect(&self, engine: &Engine, targets: &[usize], tag: i32) -> Result<Vec<Request>> {
+        targets
+            .iter()
+            .map(|&target| Ok(engine.irecv(self.comm.from(target as i32, tag)?, Buffer::EMPTY)))
+            .collect()
+    }
+
+    /// Opens this rank's memory to `origins`.
+    pub fn post(&self, engine: &Engine, origins: &Group, assertions: Assertions) -> Result {
+        self.epochs.require_no_exposure()?;
+        let origins = self.targets_of(origins)?;
+        self.epochs.exposure.replace(Some(self.expect(engine, &origins, COMPLETED)?));
+        fence(Ordering::SeqCst);
+        if assertions.no_check { Ok(()) } else { self.notify(engine, &origins, POSTED) }
+    }
+
+    /// Opens an epoch on `targets`, once they have posted.
+    pub fn start(&self, engine: &Engine, targets: &Group, assertions: Assertions) -> Result {
+        self.epochs.require_no_access()?;
+        let targets = self.targets_of(targets)?;
+        self.epochs.access.set(Access::Started);
+        if !assertions.no_check {
+            self.expect(engine, &targets, POSTED)?
+                .into_iter()
+                .try_for_each(|post| post.wait(engine).result)?;
+        }
+        targets.iter().for_each(|&target| self.epochs.holds[target].set(Hold::Granted));
+        self.epochs.started.replace(targets);
+        Ok(())
+    }
+
+    /// Ends the epoch of a start.
+    pub fn complete(&self, engine: &Engine) -> Result {
+        ensure!(
+            self.epochs.access.get() == Access::Started,
+            RmaSync,
+            "no MPI_Win_start is open on the window"
+        );
+        engine.survive(engine.flush_all());
+        let targets = self.epochs.started.take();
+        targets.iter().for_each(|&target| self.release(engine, target));
+        self.epochs.access.set(Access::Closed);
+        self.notify(engine, &targets, COMPLETED)?;
+        self.verdict(engine)
+    }
+
+    /// Ends the epoch of a post if its origins have completed, and says whether they have.
+    pub fn close_exposure(&self, engine: &Engine, wait: bool) -> Result<bool> {
+        let exposure = &self.epochs.exposure;
+        ensure!(exposure.borrow().is_some(), RmaSync, "no MPI_Win_post is open on the window");
+        let done = || exposure.borrow().iter().flatten().all(|notice| notice.is_complete(engine));
+        if wait {
+            engine.wait_until(done);
+        } else if !engine.test(done) {
+            return Ok(false);
+        }
+        exposure.take().into_iter().flatten().try_for_each(|notice| notice.finish(engine).result)?;
+        Ok(true)
+    }
+
+    /// Waits for the lock on `rank`.
+    pub fn lock(&self, engine: &Engine, rank: i32, lock: Lock, assertions: Assertions) -> Result {
+        let Some(target) = self.target(rank)? else { return Ok(()) };
+        let held = match self.epochs.access.get() {
+            Access::Locks(held) => held,
+            _ => self.epochs.require_no_access().map(|()| 0)?,
+        };
+        let hold = &self.epochs.holds[target];
+        ensure!(hold.get() == Hold::None, RmaSync, "rank {rank} is locked already; unlock it first");
+        self.epochs.access.set(Access::Locks(held + 1));
+        if assertions.no_check {
+            hold.set(Hold::Granted);
+        } else {
+            self.acquire(engine, target, lock);
+        }
+        Ok(())
+    }
+
+    /// Completes the accesses to `rank`, and gives back its lock.
+    pub fn unlock(&self, engine: &Engine, rank: i32) -> Result {
+        let Some(target) = self.target(rank)? else { return Ok(()) };
+        let locked = matches!(self.epochs.access.get(), Access::Locks(_))
+            && matches!(self.epochs.holds[target].get(), Hold::Granted | Hold::Locked(_));
+        ensure!(locked, RmaSync, "rank {rank} was not locked with MPI_Win_lock");
+        engine.survive(engine.flush(self.window.peer(target)));
+        self.release(engine, target);
+        self.epochs.access.update(|access| match access {
+            Access::Locks(held @ 2..) => Access::Locks(held - 1),
+            _ => Access::Closed,
+        });
+        self.settle(engine)
+    }
+
+    /// Takes a shared lock on every member.
+    pub fn lock_all(&self, engine: &Engine, assertions: Assertions) -> Result {
+        self.epochs.require_no_access()?;
+        self.epochs.access.set(Access::AllLocked);
+        for (target, hold) in self.epochs.holds.iter().enumerate() {
+            if assertions.no_check {
+                hold.set(Hold::Granted);
+            } else if self.shared_memory(target as i32).is_ok_and(|(memory, _)| memory.len > 0)
+                || target == self.comm.rank() as usize
+            {
+                // The program may load and store there with no further call.
+                self.acquire(engine, target, Lock::Shared);
+            } else {
+                hold.set(Hold::Deferred);
+            }
+        }
+        Ok(())
+    }
+
+    /// Completes all accesses, and gives back every lock.
+    pub fn unlock_all(&self, engine: &Engine) -> Result {
+        ensure!(
+            self.epochs.access.get() == Access::AllLocked,
+            RmaSync,
+            "no MPI_Win_lock_all is open on the window"
+        );
+        engine.survive(engine.flush_all());
+        (0..self.units.len()).for_each(|target| self.release(engine, target));
+        self.epochs.access.set(Access::Closed);
+        self.settle(engine)
+    }
+
+    /// Refuses a call that belongs in a passive-target epoch, outside of one.
+    pub fn require_passive(&self) -> Result {
+        let passive = matches!(self.epochs.access.get(), Access::Locks(_) | Access::AllLocked);
+        ensure!(passive, RmaSync, "this call needs a lock; call MPI_Win_lock or MPI_Win_lock_all first");
+        Ok(())
+    }
+
+    /// Completes the accesses to `rank`, or to all: at their targets, or only `locally`.
+    pub fn flush(&self, engine: &Engine, rank: Option<i32>, locally: bool) -> Result {
+        let finish = |peer| engine.complete(engine.with_osc(|osc, _| osc.ticket(peer, 0)));
+        let Some(rank) = rank else {
+            self.require_passive()?;
+            if locally {
+                engine.with_osc(|osc, _| osc.unsettled()).into_iter().for_each(finish);
+            } else {
+                engine.survive(engine.flush_all());
+            }
+            return self.settle(engine);
+        };
+        let Some(target) = self.target(rank)? else { return Ok(()) };
+        self.require_passive()?;
+        ensure!(self.epochs.holds[target].get() != Hold::None, RmaSync, "rank {rank} is not locked");
+        let peer = self.window.peer(target);
+        if locally {
+            finish(peer);
+        } else {
+            engine.survive(engine.flush(peer));
+        }
+        self.settle(engine)
+    }
+
+    /// Orders this rank's loads and stores of the window's memory.
+    pub fn sync(&self, engine: &Engine) -> Result {
+        fence(Ordering::SeqCst);
+        self.settle(engine)
+    }
+}

@@ -1,0 +1,112 @@
+//! One-sided communication: what MPI windows and OpenSHMEM share, and the windows themselves.
+
+mod access;
+mod create;
+mod epoch;
+mod memory;
+mod service;
+
+use std::cell::{OnceCell, RefCell};
+
+use rustc_hash::FxHashMap;
+use weft_osc_shmem::{Block, Driver, Exposure, Memory, Osc, Route, Window};
+use weft_runtime::Router;
+use weft_transport::Link;
+
+pub use access::Target;
+pub use create::{Flavor, Win};
+pub use epoch::Assertions;
+pub(crate) use memory::{commit, host_memory};
+pub use weft_osc_shmem::{Lock, Ticket};
+
+use crate::p2p::buffer_of;
+use crate::{Comm, Core, Engine, Result};
+
+/// What the engine keeps for one-sided communication.
+#[derive(Default)]
+pub(crate) struct State {
+    service: OnceCell<service::Thread>,
+    /// What the program has allocated, by address.
+    allocations: RefCell<FxHashMap<usize, Block>>,
+}
+
+impl Driver for Engine {
+    type Btl = Router;
+
+    #[inline]
+    fn with_osc<R>(&self, with: impl FnOnce(&mut Osc, &mut Link<Router>) -> R) -> R {
+        let Core { link, osc, .. } = &mut *self.core();
+        with(osc, link)
+    }
+
+    fn wait_for_frames(&self, done: impl FnMut() -> bool) {
+        self.wait_until(done);
+    }
+
+    fn wait_for_memory(&self, done: impl FnMut() -> bool) {
+        self.wait_on_memory(done);
+    }
+}
+
+/// The atomic operations that a window is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Atomics {
+    /// Updates under the target's guard, which need only that to be mapped.
+    Guarded,
+    /// Single instructions, which need the memory itself to be mapped.
+    Words,
+}
+
+impl Engine {
+    /// The highest of each of the members' `values`.
+    pub(crate) fn highest<const N: usize>(&self, comm: &Comm, mut values: [u64; N]) -> Result<[u64; N]> {
+        let mut highest = [0; N];
+        // SAFETY: both outlive the wait.
+        let request =
+            unsafe { self.start_max(comm.team(), buffer_of(&mut values), buffer_of(&mut highest)) }?;
+        request.wait(self).result.map(|()| highest)
+    }
+
+    /// Fails on every member if `outcome` is a failure on any.
+    pub(crate) fn all_succeed<T>(&self, comm: &Comm, outcome: Result<T>) -> Result<T> {
+        let code = outcome.as_ref().err().map(|why| (why.code() as u64) << 32 | u64::from(comm.rank()));
+        let [worst] = self.highest(comm, [code.unwrap_or(0)])?;
+        let value = outcome?;
+        match worst {
+            0 => Ok(value),
+            _ => Err(crate::Error::with_code(
+                (worst >> 32) as i32,
+                format_args!("the call failed on rank {}, whose error says why", worst as u32),
+            )),
+        }
+    }
+
+    /// Makes a window of each member's `memory`, and starts the services if any member needs them.
+    ///
+    /// # Safety
+    /// The memory stays valid, and open to reads and writes by others, until the window is closed.
+    pub(crate) unsafe fn open_window(&self, comm: &Comm, memory: Memory, atomics: Atomics) -> Result<Window> {
+        let peers = comm.partners();
+        // SAFETY: the caller's promise.
+        let own = self
+            .survive(self.with_osc(|osc, link| unsafe { Exposure::new(osc, &mut link.btl, memory, peers) }));
+        let cards = self.gather_all(comm.team(), own.card());
+        let cards = cards.inspect_err(|_| self.with_osc(|osc, link| own.close(osc, &mut link.btl)))?;
+        // SAFETY: these are the members' cards, and none closes its part before a barrier.
+        let window = self.survive(
+            self.with_osc(|osc, link| unsafe { Window::new(osc, &mut link.btl, own, peers, &cards) }),
+        );
+        let unmapped = |target| window.route(target) != Route::Mapped && window.size_at(target) > 0;
+        let needs = window.needs_services() || (atomics == Atomics::Words && (0..peers.len()).any(unmapped));
+        let [needed] = self.highest(comm, [needs.into()]).unwrap_or_else(|why| self.abort(1, why));
+        if needed != 0 {
+            self.osc.service.get_or_init(|| service::Thread::start(self));
+        }
+        Ok(window)
+    }
+
+    /// The frames that this rank's service has sent and received.
+    pub fn service_frames(&self) -> (u64, u64) {
+        self.osc.service.get().map_or((0, 0), service::Thread::frames)
+    }
+}
