@@ -99,7 +99,7 @@ impl Header {
             kind::PUT => Action::Put,
             kind::GET => Action::Get,
             kind::REDUCE => Action::Update(Update::Reduce(kernel(
-                Op::from_handle(self.op.into())?,
+                *Op::ALL.get(usize::from(self.op))?,
                 *Basic::ALL.get(usize::from(self.basic))?,
             )?)),
             kind::COMPARE_SWAP => Action::Update(Update::CompareSwap(bytemuck::cast(self.operands))),
