@@ -81,7 +81,7 @@ pub fn has_other_threads() -> bool {
     let Ok(tasks) = std::fs::read_dir("/proc/self/task") else { return true };
     let me = rustix::thread::gettid().as_raw_nonzero().to_string();
     let mut others = tasks.flatten().filter(|task| task.file_name() != *me);
-    others.any(|task| std::fs::read(task.path().join("comm")).is_ok_and(|name| !name.starts_with(b"weft")))
+    others.any(|task| std::fs::read(task.path().join("comm")).is_ok_and(|name| !name.starts_with(b"weft-")))
 }
 
 /// Moves the `variables` onto memory from `btl`, for the rest of the process's life. Returns a second view

@@ -176,7 +176,7 @@ fn updates_are_not_lost_and_keep_their_order() {
                 .update(origin, reduce(Op::Sum), &buffer(&mut ones), &Buffer::EMPTY)
                 .unwrap();
         }
-        origins.map(Origin::finish);
+        origins.into_iter().for_each(Origin::finish);
         tickets.sort_unstable();
         assert!(tickets.into_iter().eq(0..600) && (1..=100).all(|index| job.word(index) == 600));
 
@@ -209,8 +209,8 @@ fn a_frame_never_ends_inside_an_element() {
 fn readers_share_a_lock_and_leave_it_free() {
     let job = Job::new(Config::hostile(2), false);
     let origins = [0, 1].map(|rank| Origin(&job, rank));
-    origins.map(|origin| origin.window().lock(&origin, TARGET, Lock::Shared).unwrap());
-    origins.map(|origin| origin.window().unlock(&origin, TARGET, Lock::Shared).unwrap());
+    origins.into_iter().for_each(|origin| origin.window().lock(&origin, TARGET, Lock::Shared).unwrap());
+    origins.into_iter().for_each(|origin| origin.window().unlock(&origin, TARGET, Lock::Shared).unwrap());
     for origin in origins {
         origin.window().lock(&origin, TARGET, Lock::Exclusive).unwrap();
         origin.window().unlock(&origin, TARGET, Lock::Exclusive).unwrap();

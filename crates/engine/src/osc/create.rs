@@ -187,7 +187,7 @@ impl Win {
             let start =
                 self.parts.get(target).copied().or_else(|| Some(self.window.mapped(target)?.as_ptr()));
             let len = start.map_or(0, |_| self.window.size_at(target));
-            (Piece { ptr: start.unwrap_or_default(), len }, self.units[target])
+            (Piece { ptr: start.filter(|_| len > 0).unwrap_or_default(), len }, self.units[target])
         };
         Ok(match self.target(rank)? {
             Some(target) => of(target),

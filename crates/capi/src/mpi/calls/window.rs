@@ -22,6 +22,7 @@ const HINTS: [(&str, &str); 7] = [
     ("alloc_shared_noncontig", "false"),
 ];
 const CACHE_LINE: usize = 64;
+const SMALLEST_PAGE: usize = 4096;
 
 pub struct WinObject {
     pub win: Rc<Win>,
@@ -142,7 +143,13 @@ pub fn MPI_Win_allocate_shared<D: Int>(
     win: Out<MPI_Win>,
 ) -> Result {
     let apart = info.0.get("alloc_shared_noncontig") == Some(b"true");
-    let spacing = if apart { alignment(&info)?.max(CACHE_LINE) } else { 1 };
+    let alignment = alignment(&info)?;
+    ensure!(
+        alignment <= SMALLEST_PAGE,
+        InfoValue,
+        "a shared window can be aligned to {SMALLEST_PAGE} bytes at most"
+    );
+    let spacing = if apart { alignment.max(CACHE_LINE) } else { 1 };
     let made = Win::allocate_shared(cx.engine, &comm, bytes(size)?, unit(disp_unit)?, spacing)?;
     baseptr.set(made.memory().0.ptr.cast());
     win.give(WinObject::handle(cx, made, &info))
