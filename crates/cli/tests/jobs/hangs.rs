@@ -84,7 +84,9 @@ fn a_program_of_sessions_alone_needs_no_mpi_finalize() {
 #[test]
 fn a_wait_on_memory_is_a_deadlock_only_if_nobody_will_store() {
     let program = Program::build("tests/c/shmem_hangs.c");
-    assert_eq!(program.run(3, &["late"]).succeeds().stderr, "");
+    for setter in ["peer", "thread"] {
+        assert_eq!(program.run(3, &[setter]).succeeds().stderr, "");
+    }
     squeezed(program.run(3, &[])).fails_with(&["weft: deadlock", "0 shmem_wait_until"]);
 }
 

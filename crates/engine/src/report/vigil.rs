@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use weft_pmi::report::{Progress, Report};
 use weft_pml::Pattern;
 
-use crate::Engine;
+use crate::{Engine, Face};
 
 /// The time between a waiting rank's words to the launcher. It grows with the wait.
 const PERIODS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(1));
@@ -105,8 +105,9 @@ impl Engine {
     fn answer_sweep(&self, state: &mut State, now: Instant) {
         let (sent, received) = self.frames();
         let progress = Progress { epoch: self.vigil.epoch.get(), sent, received };
-        let helpless =
-            self.is_quiet() && (!self.gate.is_locking() || program_threads() == Some(state.waiters.len()));
+        // A thread that may not call Weft can still store to a flag that an OpenSHMEM wait is watching.
+        let threads_matter = self.gate.is_locking() || self.is_open(Face::Shmem);
+        let helpless = self.is_quiet() && (!threads_matter || program_threads() == Some(state.waiters.len()));
         let mut calls: Vec<_> = state.waiters.iter().map(|waiter| self.with_arguments(waiter.call)).collect();
         calls.sort_unstable();
         calls.dedup();
