@@ -31,6 +31,8 @@ enum Command {
     /// Compile and link C++ with Weft (also mpicxx, mpic++, oshc++)
     #[command(name = "c++")]
     Cxx(Verbatim),
+    /// Measure latency, bandwidth, one-sided operations and collectives
+    Bench(weft_bench::Bench),
     /// Check this host, or the network between hosts, and say what to fix
     Doctor(doctor::Doctor),
     /// Show what each rank of a running job waits for
@@ -74,6 +76,7 @@ pub fn main(args: Vec<OsString>) -> u8 {
         Command::Run(Verbatim { args }) => run::run(args),
         Command::Cc(Verbatim { args }) => cc::run(Language::C, args),
         Command::Cxx(Verbatim { args }) => cc::run(Language::Cxx, args),
+        Command::Bench(bench) => bench.run().map_or_else(|why| fail(1, why), |()| 0),
         Command::Doctor(doctor) => doctor.run(),
         Command::Status(status) => status.run(),
         Command::Completions { shell } => {

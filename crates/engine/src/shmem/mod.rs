@@ -63,6 +63,15 @@ pub struct Shmem {
 impl Shmem {
     /// Makes the heap and the program's variables symmetric. Every PE calls it, once.
     pub fn open(engine: &Engine) -> Result<Self> {
+        Self::open_with(engine, Image::find())
+    }
+
+    /// As [`open`](Self::open), for a program whose variables stay its own.
+    pub fn open_heap(engine: &Engine) -> Result<Self> {
+        Self::open_with(engine, Image { variables: Vec::new(), constants: Vec::new() })
+    }
+
+    fn open_with(engine: &Engine, image: Image) -> Result<Self> {
         let comm = Rc::new(engine.reserved_comm(Reserved::Shmem));
         let settings = settings::Settings::from_env()?;
         let heap = heap::Symmetric::reserve(engine, &comm, settings.symmetric_size)?;
@@ -70,14 +79,13 @@ impl Shmem {
             settings.announce(heap.memory().len);
         }
 
-        let image = Image::find();
         let in_place = |range: &Range<usize>| Piece {
             ptr: std::ptr::with_exposed_provenance_mut(range.start),
             len: range.len(),
         };
         // A write by another thread during the move would be lost. Variables that stay are reached as any
         // private memory is: more slowly.
-        let moves = comm.size() > 1 && !statics::has_other_threads();
+        let moves = comm.size() > 1 && !image.variables.is_empty() && !statics::has_other_threads();
         // SAFETY: there is no other thread that knows the program's variables.
         let moved = moves.then(|| unsafe { statics::share(&mut engine.core().link.btl, &image.variables) });
         let views = match moved {

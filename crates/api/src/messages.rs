@@ -1,0 +1,183 @@
+//! Blocking sends and receives.
+
+use weft_engine::p2p::{Destination, Mode, Source};
+use weft_engine::{ANY_SOURCE, ANY_TAG, Completion, error};
+
+use crate::data::sealed::Sealed;
+use crate::datatype::packed_size;
+use crate::{Comm, Data, DataMut, Datatype, Result};
+
+/// In place of the source or the tag of a receive: any will do.
+#[derive(Clone, Copy, Debug)]
+pub struct Any;
+
+/// The source or the tag that a receive asks for: a `T`, or [`Any`].
+pub trait Select<T>: Sealed {
+    #[doc(hidden)]
+    fn wanted(self) -> Option<T>;
+}
+
+impl Sealed for Any {}
+
+impl<T> Select<T> for Any {
+    fn wanted(self) -> Option<T> {
+        None
+    }
+}
+
+impl Select<usize> for usize {
+    fn wanted(self) -> Option<usize> {
+        Some(self)
+    }
+}
+
+impl Select<u32> for u32 {
+    fn wanted(self) -> Option<u32> {
+        Some(self)
+    }
+}
+
+/// What a receive got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The rank that sent it.
+    pub source: usize,
+    /// Its tag.
+    pub tag: u32,
+    /// The number of whole values in it.
+    pub count: usize,
+}
+
+impl Status {
+    #[inline(always)]
+    fn of<T: Datatype>(status: weft_engine::Status) -> Self {
+        let count = status.bytes.checked_div(packed_size::<T>()).unwrap_or(0);
+        Self { source: status.source as usize, tag: status.tag as u32, count }
+    }
+
+    pub(crate) fn after<T: Datatype>(completion: Completion) -> weft_engine::Result<Self> {
+        completion.result.map(|()| Self::of::<T>(completion.status))
+    }
+}
+
+#[inline(always)]
+fn checked(tag: u32) -> weft_engine::Result<i32> {
+    i32::try_from(tag).map_err(|_| error!(Tag, "tag is {tag}, and must be below 2^31"))
+}
+
+/// Messages from one rank to another arrive in the order in which they were sent. A tag is below 2^31.
+impl Comm {
+    #[inline(always)]
+    pub(crate) fn to(&self, dest: usize, tag: u32) -> weft_engine::Result<Destination> {
+        self.0.to(self.member(dest)?, checked(tag)?)
+    }
+
+    #[inline(always)]
+    pub(crate) fn from(
+        &self,
+        source: impl Select<usize>,
+        tag: impl Select<u32>,
+    ) -> weft_engine::Result<Source> {
+        let source = source.wanted().map_or(Ok(ANY_SOURCE), |source| self.member(source))?;
+        self.0.from(source, tag.wanted().map_or(Ok(ANY_TAG), checked)?)
+    }
+
+    /// Sends `data`. A long message waits for its receive.
+    #[inline]
+    pub fn send(&self, data: &(impl Data + ?Sized), dest: usize, tag: u32) -> Result {
+        // SAFETY: the send has ended when this returns.
+        let buffer = unsafe { data.source() };
+        self.call(&"send", #[inline(always)] |engine| {
+            let to = self.to(dest, tag)?;
+            if let (Some((peer, envelope)), Some(start)) = (to, buffer.as_contiguous())
+                // SAFETY: one run of a buffer has no padding, so its bytes are initialised.
+                && engine.send_short(peer, &envelope, unsafe { std::slice::from_raw_parts(start, buffer.len()) })
+            {
+                return Ok(());
+            }
+            apart(|| engine.send(to, buffer, Mode::Standard));
+            Ok(())
+        })
+    }
+
+    /// Waits for a message and stores it at the start of `room`.
+    #[inline]
+    pub fn receive<D: DataMut + ?Sized>(
+        &self,
+        room: &mut D,
+        source: impl Select<usize>,
+        tag: impl Select<u32>,
+    ) -> Result<Status> {
+        // SAFETY: the receive has ended when this returns.
+        let buffer = unsafe { room.target() };
+        self.call(
+            &"receive",
+            #[inline(always)]
+            |engine| {
+                let from = self.from(source, tag)?;
+                if let (Some(pattern), Some(start)) = (from, buffer.as_contiguous())
+                // SAFETY: one run of a buffer has no padding, and any bytes are valid there.
+                && let room = unsafe { std::slice::from_raw_parts_mut(start, buffer.len()) }
+                && let Some(status) = engine.receive_short(pattern, room)
+                {
+                    return Ok(Status::of::<D::Item>(status));
+                }
+                Status::after::<D::Item>(apart(|| engine.irecv(from, buffer).wait(engine)))
+            },
+        )
+    }
+
+    /// Waits for a message of any length.
+    pub fn receive_vec<T: Datatype>(
+        &self,
+        source: impl Select<usize>,
+        tag: impl Select<u32>,
+    ) -> Result<(Vec<T>, Status)> {
+        let status = self.probe::<T>(source, tag)?;
+        // SAFETY: any bytes are a valid datatype.
+        let mut values = vec![unsafe { std::mem::zeroed() }; status.count];
+        self.receive(&mut values, status.source, status.tag).map(|status| (values, status))
+    }
+
+    /// Sends and receives at once, which cannot deadlock as a ring of sends can.
+    pub fn send_receive<D: DataMut + ?Sized>(
+        &self,
+        data: &(impl Data + ?Sized),
+        dest: usize,
+        room: &mut D,
+        source: impl Select<usize>,
+        tag: u32,
+    ) -> Result<Status> {
+        // SAFETY: both have ended when this returns.
+        let (data, room) = unsafe { (data.source(), room.target()) };
+        self.call(&"send_receive", |engine| {
+            Status::after::<D::Item>(engine.sendrecv(
+                self.to(dest, tag)?,
+                data,
+                self.from(source, tag)?,
+                room,
+            ))
+        })
+    }
+
+    /// Waits for a message of `T`s, and leaves it for a receive.
+    pub fn probe<T: Datatype>(&self, source: impl Select<usize>, tag: impl Select<u32>) -> Result<Status> {
+        self.call(&"probe", |engine| Ok(Status::of::<T>(engine.probe(self.from(source, tag)?))))
+    }
+
+    /// As [`probe`](Self::probe), without waiting.
+    pub fn try_probe<T: Datatype>(
+        &self,
+        source: impl Select<usize>,
+        tag: impl Select<u32>,
+    ) -> Result<Option<Status>> {
+        self.call(&"try_probe", |engine| Ok(engine.iprobe(self.from(source, tag)?).map(Status::of::<T>)))
+    }
+}
+
+/// Keeps the general way of a call out of the code that its caller inlines.
+#[inline(never)]
+fn apart<R>(general: impl FnOnce() -> R) -> R {
+    general()
+}

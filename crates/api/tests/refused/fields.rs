@@ -1,0 +1,6 @@
+#[derive(Clone, Copy, weft::Datatype)]
+struct Named {
+    name: &'static str,
+}
+
+fn main() {}

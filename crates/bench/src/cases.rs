@@ -1,0 +1,232 @@
+//! What is measured.
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use weft::{Comm, Op, Strided, World};
+
+use crate::Result;
+use crate::measure::Timer;
+use crate::report::Point;
+
+/// The messages that a stream has in flight, as long as they fit the bytes below.
+const WINDOW: usize = 64;
+const WINDOW_BYTES: usize = 32 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Case {
+    /// Half the round trip of a message
+    Latency,
+    /// A stream of messages, one way
+    Bandwidth,
+    /// Streams both ways at once
+    Bibandwidth,
+    /// Small messages a second, in a stream
+    Rate,
+    /// Half the round trip of a column of doubles, sent in place
+    Datatype,
+    /// One 64-bit word from symmetric memory, as shmem_long_g reads it
+    G,
+    /// A one-sided read
+    Get,
+    /// A one-sided write, until it is in place
+    Put,
+    /// A one-sided fetch-and-add
+    Atomic,
+    /// A barrier
+    Barrier,
+    /// A broadcast, with each rank the root in turn
+    Broadcast,
+    /// A sum of doubles, on every rank
+    Allreduce,
+    /// A block from each rank to all
+    Allgather,
+    /// A block from each rank to each
+    Alltoall,
+    /// Latency and bandwidth between every two ranks, naming the slow links
+    Pairs,
+    /// Every case but pairs
+    All,
+}
+
+fn pattern(owner: usize, len: usize) -> Vec<u8> {
+    (0..len).map(|at| ((at * 131 + (at >> 9) + owner * 17) % 251 + 1) as u8).collect()
+}
+
+fn check(holds: bool, bytes: usize) -> Result {
+    if holds { Ok(()) } else { Err(format!("wrong data arrived in a transfer of {bytes} bytes").into()) }
+}
+
+impl Case {
+    /// What [`Self::All`] stands for.
+    pub fn each() -> &'static [Self] {
+        &Self::value_variants()[..Self::Pairs as usize]
+    }
+
+    /// Measures on every rank. Rank 0 gets the points.
+    pub fn run(self, world: &World, timer: Timer, largest: usize) -> Result<Vec<Point>> {
+        let doubling = (3..=largest.ilog2()).map(|log| 1 << log);
+        let sizes: Vec<usize> = match self {
+            Self::Pairs => return pairs(world, timer, largest.min(1 << 20)),
+            Self::Barrier => vec![0],
+            Self::G | Self::Atomic => vec![8],
+            Self::Rate => doubling.take_while(|&size| size <= 1024).collect(),
+            _ => doubling.collect(),
+        };
+        let ends = pair(world, 0, world.size() - 1)?;
+        let point = |bytes| match (self, &ends) {
+            (Self::G | Self::Get | Self::Put | Self::Atomic, _) => self.one_sided(world, timer, bytes),
+            (Self::Barrier | Self::Broadcast | Self::Allreduce | Self::Allgather | Self::Alltoall, _) => {
+                self.collective(world, timer, bytes).map(Some)
+            }
+            (_, Some(ends)) => self.two_sided(ends, timer, bytes).map(Some),
+            (_, None) => Ok(None),
+        };
+        sizes.into_iter().map(point).filter_map(Result::transpose).collect()
+    }
+
+    fn two_sided(self, pair: &Comm, timer: Timer, bytes: usize) -> Result<Point> {
+        let (first, peer) = (pair.rank() == 0, 1 - pair.rank());
+        let (count, span) = match self {
+            Self::Latency => (1, bytes),
+            Self::Datatype => (1, 4 * bytes),
+            _ => ((WINDOW_BYTES / bytes).clamp(1, WINDOW), bytes),
+        };
+        let (ours, mut theirs) = (pattern(pair.rank(), count * span), vec![0u8; count * span]);
+        let mut expected = pattern(peer, count * span);
+        let (sends, receives) = (first || self == Self::Bibandwidth, !first || self == Self::Bibandwidth);
+        let point = match self {
+            Self::Latency => timer.point(pair, bytes, 2, || ping_pong(pair, &ours[..], &mut theirs[..])),
+            Self::Datatype => {
+                expected.chunks_mut(32).for_each(|row| row[8..].fill(0));
+                let (column, mut room) = (
+                    Strided::new(&ours, bytes / 8, 8, 32)?,
+                    Strided::new_mut(&mut theirs, bytes / 8, 8, 32)?,
+                );
+                timer.point(pair, bytes, 2, || ping_pong(pair, &column, &mut room))
+            }
+            _ => {
+                expected.iter_mut().filter(|_| !receives).for_each(|byte| *byte = 0);
+                timer.point(pair, bytes, if sends && receives { 2 * count } else { count }, || {
+                    weft::scope(|scope| {
+                        for room in theirs.chunks_mut(bytes).filter(|_| receives) {
+                            scope.receive(pair, room, peer, 0)?;
+                        }
+                        ours.chunks(bytes)
+                            .filter(|_| sends)
+                            .try_for_each(|data| scope.send(pair, data, peer, 0).map(drop))
+                    })?;
+                    if first { pair.receive(&mut 0u8, peer, 1).map(drop) } else { pair.send(&0u8, peer, 1) }
+                })
+            }
+        }?;
+        check(theirs == expected, bytes).map(|()| point)
+    }
+
+    /// Rank 0 works on the memory of the last rank, which waits.
+    fn one_sided(self, world: &World, timer: Timer, bytes: usize) -> Result<Option<Point>> {
+        let (words, target) = (bytes / 8, world.size() - 1);
+        let content =
+            |owner: usize| (0..words as i64).map(|word| word * 7 + owner as i64).collect::<Vec<_>>();
+        let (memory, alone) = (world.symmetric::<i64>(words)?, world.split(world.rank() as u32, 0)?);
+        let (mut local, mut sum) = (content(world.rank()), target as i64);
+        memory.put(&local, world.rank(), 0).and(memory.synchronize())?;
+        let mut in_order = true;
+        let measure = || match self {
+            Self::G => timer.point(&alone, bytes, 1, || memory.read(target, 0).map(|word| local[0] = word)),
+            Self::Get => timer.point(&alone, bytes, 1, || memory.get(&mut local, target, 0)),
+            Self::Put => timer.point(&alone, bytes, 1, || memory.put(&local, target, 0).and(memory.flush())),
+            _ => timer.point(&alone, bytes, 1, || {
+                in_order &= memory.fetch_add(1, target, 0)? == sum;
+                sum += 1;
+                Ok(())
+            }),
+        };
+        let point = (world.rank() == 0).then(measure).transpose()?;
+        memory.synchronize()?;
+        let right = match self {
+            Self::Put => memory.get(&mut local, target, 0).is_ok() && local == content(0),
+            Self::G | Self::Get if world.rank() == 0 => local == content(target),
+            _ => in_order,
+        };
+        check(right, bytes).map(|()| point)
+    }
+
+    fn collective(self, world: &Comm, timer: Timer, bytes: usize) -> Result<Point> {
+        let (rank, size) = (world.rank(), world.size());
+        let (point, right) = match self {
+            Self::Broadcast => {
+                let (mut data, mut roots) = (pattern(rank, bytes), (0..size).cycle());
+                let point =
+                    timer.point(world, bytes, 1, || world.broadcast(&mut data, roots.next().unwrap_or(0)))?;
+                (point, data == pattern(0, bytes))
+            }
+            Self::Allreduce => {
+                let terms = |scale: usize| (0..bytes / 8).map(|at| (at * scale) as f64).collect::<Vec<_>>();
+                let (data, mut sums) = (terms(rank + 1), terms(0));
+                let point = timer.point(world, bytes, 1, || world.all_reduce(&data, &mut sums, Op::Sum))?;
+                (point, sums == terms(size * (size + 1) / 2))
+            }
+            Self::Allgather | Self::Alltoall => {
+                let (data, mut all) = (pattern(rank, size * bytes), vec![0; size * bytes]);
+                let point = timer.point(world, bytes, 1, || match self {
+                    Self::Allgather => world.all_gather(&data[..bytes], &mut all),
+                    _ => world.all_to_all(&data, &mut all),
+                })?;
+                let at = if self == Self::Allgather { 0 } else { rank * bytes };
+                (
+                    point,
+                    all.chunks(bytes)
+                        .enumerate()
+                        .all(|(owner, block)| *block == pattern(owner, at + bytes)[at..]),
+                )
+            }
+            _ => (timer.point(world, 0, 1, || world.barrier())?, true),
+        };
+        check(right, bytes).map(|()| point)
+    }
+}
+
+fn ping_pong(
+    pair: &Comm,
+    data: &(impl weft::Data + ?Sized),
+    room: &mut (impl weft::DataMut + ?Sized),
+) -> weft::Result {
+    if pair.rank() == 0 {
+        pair.send(data, 1, 0)?;
+        return pair.receive(room, 1, 0).map(drop);
+    }
+    pair.receive(room, 0, 0)?;
+    pair.send(data, 0, 0)
+}
+
+/// The communicator of two ranks, on those two. Collective.
+fn pair(world: &Comm, one: usize, other: usize) -> Result<Option<Comm>> {
+    let member = [one, other].contains(&world.rank());
+    Ok(Some(world.split(member.into(), 0)?).filter(|_| member))
+}
+
+/// Measures one link at a time, so that none disturbs another.
+fn pairs(world: &World, timer: Timer, large: usize) -> Result<Vec<Point>> {
+    let mut names = Vec::new();
+    for rank in 0..world.size() {
+        let mut name = [0u8; 256];
+        name.iter_mut().zip(world.hostname().bytes()).for_each(|(place, byte)| *place = byte);
+        world.broadcast(&mut name, rank)?;
+        names.push(format!("{} (rank {rank})", String::from_utf8_lossy(&name).trim_end_matches('\0')));
+    }
+    let mut points = Vec::new();
+    for (one, other) in
+        (0..world.size()).flat_map(|one| (one + 1..world.size()).map(move |other| (one, other)))
+    {
+        let link = pair(world, one, other)?;
+        for (case, bytes) in [(Case::Latency, 8), (Case::Bandwidth, large)] {
+            let point = link.as_ref().map(|link| case.two_sided(link, timer, bytes)).transpose()?;
+            let mut times = point.map_or([0.0; 2], |point| [point.median_us, point.p99_us]);
+            world.broadcast(&mut times, one)?;
+            let link = Some(format!("{} - {}", names[one], names[other]));
+            points.push(Point { bytes, median_us: times[0], p99_us: times[1], link });
+        }
+    }
+    Ok(points)
+}
