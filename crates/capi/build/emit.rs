@@ -42,7 +42,7 @@ pub fn constants(template: &str) -> String {
 }
 
 /// The calls that `src/mpi/quick.rs` has a quick way for.
-const QUICK: [&str; 4] = ["MPI_Send", "MPI_Isend", "MPI_Recv", "MPI_Irecv"];
+const QUICK: [&str; 6] = ["MPI_Allreduce", "MPI_Barrier", "MPI_Send", "MPI_Isend", "MPI_Recv", "MPI_Irecv"];
 
 fn entry(Call { prototype, path, context, raw, value, owner, form }: &Call) -> String {
     let (name, names) = (&prototype.name, || prototype.parameters.iter().map(|parameter| &parameter.0));

@@ -2,32 +2,33 @@
 
 use weft_datatype::Basic;
 use weft_datatype::reduce::Op;
-use weft_pml::Context;
 
 use crate::scratch::Span;
-use crate::{Collective, Form, Kind, Reduction, Team};
+use crate::{Collective, Reduction};
 
-/// All that the plan of a barrier or of a plain allreduce depends on, besides the members.
+/// All that the plan of a blocking barrier or plain allreduce depends on, besides the team.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Habit {
-    context: Context,
-    call: (Kind, Form),
-    vectors: [Span; 2],
-    kernel: Option<(Op, Basic)>,
-}
+pub struct Habit(Option<(Op, Basic, *const u8, Span)>);
 
 impl Habit {
+    /// A barrier.
+    pub const BARRIER: Self = Self(None);
+
+    /// An allreduce from `input` to `out`, which are one address for `MPI_IN_PLACE`.
+    #[inline(always)]
+    pub fn allreduce(op: Op, basic: Basic, input: *const u8, out: *mut [u8]) -> Self {
+        Self(Some((op, basic, input, Span { start: out.cast(), len: out.len() })))
+    }
+
     #[inline]
-    pub fn of(team: &Team, kind: Kind, form: Form, collective: &Collective) -> Option<Self> {
-        let (vectors, kernel) = match collective {
-            _ if team.remote.is_some() => return None,
-            Collective::Barrier => ([Span::EMPTY; 2], None),
+    pub(crate) fn of(collective: &Collective) -> Option<Self> {
+        match collective {
+            Collective::Barrier => Some(Self::BARRIER),
             Collective::Allreduce { send, receive, reduction: Reduction::Kernel(kernel) } => {
-                let input = send.as_ref().unwrap_or(receive);
-                ([Span::of(input)?, Span::of(receive)?], Some((kernel.op(), kernel.basic())))
+                let input = send.as_ref().unwrap_or(receive).as_contiguous()?;
+                Some(Self(Some((kernel.op(), kernel.basic(), input.cast_const(), Span::of(receive)?))))
             }
-            _ => return None,
-        };
-        Some(Self { context: team.context, call: (kind, form), vectors, kernel })
+            _ => None,
+        }
     }
 }

@@ -29,6 +29,7 @@ mod team;
 
 pub use call::{Call, Form, Kind, Operation};
 pub use collective::{Blocks, Collective, Reduction, Root};
+pub use habit::Habit;
 pub use mismatch::{Difference, Leftover, Mismatch, leftovers};
 pub use schedule::{Progress, Schedule};
 pub use scratch::OutOfMemory;

@@ -87,6 +87,20 @@ impl Team {
         Self { context, rank, local, remote, sequence: Cell::new(0) }
     }
 
+    /// Whether the two are the same intracommunicator.
+    #[inline(always)]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.context == other.context
+            && Rc::ptr_eq(&self.local, &other.local)
+            && self.remote.is_none()
+            && other.remote.is_none()
+    }
+
+    #[inline(always)]
+    pub(crate) fn next_sequence(&self) -> u32 {
+        self.sequence.replace((self.sequence.get() + 1) & SEQUENCE)
+    }
+
     /// The size of the local group.
     #[inline]
     pub fn size(&self) -> usize {

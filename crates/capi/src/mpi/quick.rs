@@ -2,12 +2,14 @@
 //!
 //! The entry of each call here tries this first: one calling thread, a predefined type with no gaps, and
 //! arguments that are all valid. Anything else answers `None`, with nothing done, and the call in
-//! [`calls`](super::calls) takes over.
+//! [`calls`](super::calls) takes over. A collective may have begun; that call then finishes it.
 //!
 //! # Safety
 //! Each function takes the arguments of the C call of its name.
 #![allow(non_snake_case)]
 
+use weft_coll::Habit;
+use weft_datatype::reduce::Op;
 use weft_datatype::{Basic, Buffer, Class};
 use weft_engine::{Comm, alone};
 
@@ -131,4 +133,46 @@ pub unsafe fn MPI_Irecv(
     // SAFETY: the request has a place.
     unsafe { request.write(requests::handle_of(engine.start_receive(pattern, buffer))) };
     Some(())
+}
+
+#[inline(always)]
+unsafe fn repeat(comm: MPI_Comm, kind: weft_coll::Kind, habit: Habit) -> Option<()> {
+    // SAFETY: C is calling, and lends the buffers. A quick way runs none of the program's code, so the
+    // communicator stays.
+    unsafe {
+        let engine = alone()?;
+        with_comm(
+            engine,
+            comm,
+            #[inline(always)]
+            |comm| engine.repeat_collective(comm.team(), kind, habit).then_some(()),
+        )
+    }
+}
+
+#[inline(always)]
+pub unsafe fn MPI_Barrier(comm: MPI_Comm) -> Option<()> {
+    // SAFETY: the caller's promise.
+    unsafe { repeat(comm, weft_coll::Kind::Barrier, Habit::BARRIER) }
+}
+
+#[inline(always)]
+pub unsafe fn MPI_Allreduce(
+    sendbuf: *const c_void,
+    recvbuf: *mut c_void,
+    count: c_int,
+    datatype: MPI_Datatype,
+    op: MPI_Op,
+    comm: MPI_Comm,
+) -> Option<()> {
+    let input = match sendbuf.addr() {
+        _ if count == 0 => return None,
+        MPI_IN_PLACE => recvbuf,
+        address if address == recvbuf.addr() => return None,
+        _ => sendbuf,
+    };
+    let (op, basic) = (Op::from_handle(op.0)?, Basic::from_handle(datatype.0)?);
+    let habit = Habit::allreduce(op, basic, input.cast(), bytes(recvbuf, count, datatype)?);
+    // SAFETY: the caller's promise.
+    unsafe { repeat(comm, weft_coll::Kind::Allreduce, habit) }
 }

@@ -50,6 +50,24 @@ static void a_receive_advances_collectives(void) {
     CHECK_EQ(sum, size * (size - 1) / 2);
 }
 
+/* A repeated call takes the quick way, which other messages and other communicators interrupt. */
+static void repeated_calls(void) {
+    MPI_Comm other;
+    MPI_Comm_split(WORLD, rank % 2, 0, &other);
+    for (long round = 0, mine, sum; round < 2000; round++) {
+        MPI_Request request = MPI_REQUEST_NULL;
+        int talk = round % 7 == 0, apart = round % 50 > 46;
+        if (talk) MPI_Isend(&round, 1, MPI_LONG, (rank + 1) % size, 0, WORLD, &request);
+        mine = round;
+        MPI_Allreduce(&mine, &sum, 1, MPI_LONG, MPI_SUM, apart ? other : WORLD);
+        CHECK_EQ(sum, round * (apart ? (size + 1 - rank % 2) / 2 : size));
+        MPI_Barrier(WORLD);
+        if (talk) MPI_Recv(&mine, 1, MPI_LONG, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK_EQ(mine, round);
+    }
+}
+
 static void layouts_may_differ(void) {
     enum { COUNT = 50000 };
     static double data[3 * COUNT];
@@ -93,6 +111,7 @@ int main(void) {
     MPI_Comm_size(WORLD, &size);
     persistent_user_operation_outlives_its_handles();
     a_receive_advances_collectives();
+    repeated_calls();
     layouts_may_differ();
     both_neighbours_may_be_one_rank();
     a_refused_call_does_not_count();

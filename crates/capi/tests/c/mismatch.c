@@ -24,6 +24,13 @@ static void with_errors_returned(void) {
     code = MPI_Allreduce(data, result, 1 << 18, MPI_INT, odd ? MPI_MAX : MPI_SUM, WORLD);
     reported(code, MPI_ERR_OP, MPI_ERR_OP, "MPI_MAX", "MPI_SUM");
 
+    /* Each rank repeats its last call of that kind, which takes the quick way. */
+    for (int round = 0; round < 20; round++) {
+        for (int i = 0; i < 3; i++) CHECK(!MPI_Barrier(WORLD) && !MPI_Allreduce(data, result, 1, MPI_INT, MPI_SUM, WORLD));
+        code = odd ? MPI_Barrier(WORLD) : MPI_Allreduce(data, result, 1, MPI_INT, MPI_SUM, WORLD);
+        reported(code, MPI_ERR_NOT_SAME, MPI_ERR_NOT_SAME, "called MPI_Barrier", "called MPI_Allreduce");
+    }
+
     /* The two sizes take different algorithms. */
     code = MPI_Allreduce(data, result, odd ? 2 : 1 << 16, MPI_INT, MPI_SUM, WORLD);
     reported(code, MPI_ERR_COUNT, MPI_ERR_TRUNCATE, "(8 bytes", "(262144 bytes");

@@ -110,8 +110,7 @@ impl Rank {
     fn advance(&mut self, (count, stride): (usize, usize), audit: bool) {
         while self.outcome.is_none() {
             match self.schedule.advance(&mut self.pml, &mut self.link).unwrap() {
-                Progress::Stalled if audit && self.schedule.audit(&mut self.pml, &mut self.link).unwrap() => {
-                }
+                Progress::Stalled if audit && self.schedule.audit(&self.pml) => {}
                 Progress::Stalled | Progress::Moved => break,
                 Progress::Apply { input, inout } => (0..count).for_each(|index| {
                     let [input, inout] =

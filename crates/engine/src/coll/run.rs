@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use weft_coll::{Call, Collective, Difference, Form, Kind, Progress, Schedule, Team};
+use weft_coll::{Call, Collective, Difference, Form, Habit, Kind, Progress, Schedule, Team};
 
 use crate::{
     Class, Completion, Core, Engine, Error, Operation, Persistent, Request, Result, Step, Task, error,
@@ -35,8 +35,20 @@ pub(crate) struct State {
     /// Idle runs, whose memory saves the next collectives from allocating.
     #[expect(clippy::vec_box, reason = "a run moves in and out for every collective")]
     spares: RefCell<Vec<Box<Run>>>,
+    /// The last blocking barrier and allreduce, whose plans may do for the next.
+    latest: [Cell<Option<Box<Run>>>; 2],
     /// The calls that were audited, each with [`Engine::stalls`] at the time.
     audited: RefCell<Vec<(u32, Call)>>,
+}
+
+impl State {
+    #[inline(always)]
+    fn latest(&self, kind: Kind) -> Option<&Cell<Option<Box<Run>>>> {
+        self.latest
+            .iter()
+            .zip([Kind::Barrier, Kind::Allreduce])
+            .find_map(|(run, its)| (its == kind).then_some(run))
+    }
 }
 
 #[derive(Default)]
@@ -79,12 +91,12 @@ impl Run {
     #[cold]
     fn audit(&mut self, engine: &Engine) {
         self.audited = engine.stalls();
-        let (Core { link, pml, .. }, mut audited) = (&mut *engine.core(), engine.coll.audited.borrow_mut());
+        let mut audited = engine.coll.audited.borrow_mut();
         if audited.last().is_some_and(|&(stalls, _)| stalls != self.audited) {
             audited.clear();
         }
         audited.push((self.audited, self.schedule.call()));
-        if engine.survive(self.schedule.audit(pml, link)) {
+        if self.schedule.audit(&engine.core().pml) {
             engine.stir();
         }
     }
@@ -131,7 +143,7 @@ impl Task for Background {
             run.schedule.restart();
             self.run.set(Some(run));
         } else {
-            engine.recycle(run);
+            engine.recycle(run, None);
         }
         Step::Done
     }
@@ -150,7 +162,11 @@ impl Operation for Background {
 impl Engine {
     #[inline]
     fn plan(&self, form: Form, Invocation { team, kind, collective, user }: Invocation) -> Result<Box<Run>> {
-        let spare = if form == Form::Persistent { None } else { self.coll.spares.borrow_mut().pop() };
+        let spare = match self.coll.latest(kind) {
+            _ if form == Form::Persistent => None,
+            Some(latest) if form == Form::Blocking => latest.take(),
+            _ => self.coll.spares.borrow_mut().pop(),
+        };
         let mut run = spare.unwrap_or_default();
         run.schedule.plan(team, kind, form, collective).map_err(|why| error!(NoMem, "{why}"))?;
         (run.user, run.audited) = (user, self.stalls());
@@ -158,12 +174,15 @@ impl Engine {
     }
 
     #[inline]
-    fn recycle(&self, mut run: Box<Run>) {
+    fn recycle(&self, mut run: Box<Run>, place: Option<&Cell<Option<Box<Run>>>>) {
         run.schedule.retire();
         run.user = None;
         let mut spares = self.coll.spares.borrow_mut();
-        if spares.len() < SPARES && run.schedule.footprint() <= SPARE_BYTES {
-            spares.push(run);
+        match place {
+            _ if run.schedule.footprint() > SPARE_BYTES => {}
+            Some(place) => place.set(Some(run)),
+            None if spares.len() < SPARES => spares.push(run),
+            None => {}
         }
     }
 
@@ -174,11 +193,39 @@ impl Engine {
 
     /// Runs a collective to its end.
     pub fn collective(&self, invocation: Invocation) -> Result {
+        let latest = self.coll.latest(invocation.kind);
         let mut run = self.plan(Form::Blocking, invocation)?;
         self.wait_until(|| run.advance(self));
         let result = run.result();
-        self.recycle(run);
+        self.recycle(run, latest);
         result
+    }
+
+    /// The quick way for a blocking collective that is like the last of its kind. Unless it returns true,
+    /// the caller must pass the same call to [`collective`](Self::collective), which finishes it.
+    ///
+    /// # Safety
+    /// The buffers of `habit` are valid, and no other thread can call in between.
+    #[inline(always)]
+    pub unsafe fn repeat_collective(&self, team: &Team, kind: Kind, habit: Habit) -> bool {
+        let Some((latest, mut run)) =
+            self.coll.latest(kind).and_then(|latest| Some((latest, latest.take()?)))
+        else {
+            return false;
+        };
+        // SAFETY: the caller's promise.
+        let done = unsafe {
+            run.schedule.repeat(
+                team,
+                habit,
+                #[inline(always)]
+                |peer, envelope, bytes| self.send_short(peer, envelope, bytes),
+                #[inline(always)]
+                |pattern, room| self.listen(pattern, room),
+            )
+        };
+        latest.set(Some(run));
+        done
     }
 
     /// Starts a nonblocking collective.

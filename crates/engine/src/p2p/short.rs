@@ -19,6 +19,12 @@ impl Engine {
     /// Receives into `room`, if the next thing to arrive is the message, and it comes soon.
     #[inline(always)]
     pub fn receive_short(&self, pattern: Pattern, room: &mut [u8]) -> Option<Status> {
+        self.listen(pattern, room).map(Status::from)
+    }
+
+    /// As [`receive_short`](Self::receive_short), with the whole envelope.
+    #[inline(always)]
+    pub(crate) fn listen(&self, pattern: Pattern, room: &mut [u8]) -> Option<weft_pml::Status> {
         if !self.may_spin() {
             return None;
         }
@@ -35,7 +41,7 @@ impl Engine {
         if disturbed {
             self.poll();
         }
-        status.map(Status::from)
+        status
     }
 
     /// Whether a wait may keep the core and the gate for a while, and has only messages to attend to.

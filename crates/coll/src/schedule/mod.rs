@@ -1,16 +1,18 @@
 //! The executor, which all three forms of every collective share.
 
-use std::rc::Rc;
+mod failure;
 
 use weft_datatype::Buffer;
 use weft_datatype::reduce::Kernel;
 use weft_pml::{Context, Envelope, Mode, Pattern, Pml, RequestId, Status};
 use weft_transport::{Btl, Link, Peer, Result};
 
+use failure::Failure;
+
 use crate::habit::Habit;
 use crate::plan::Planner;
 use crate::scratch::{OutOfMemory, Scratch, Span};
-use crate::team::{ACROSS, NOTICE, PERSISTENT, SEQUENCE};
+use crate::team::PERSISTENT;
 use crate::{Call, Collective, Form, Kind, Mismatch, Team};
 
 pub(crate) enum Step {
@@ -81,10 +83,9 @@ pub struct Schedule {
     tag: u32,
     next: usize,
     posted: Vec<Posted>,
-    /// Boxed, because a notice is received into it.
-    mismatch: Option<Box<Mismatch>>,
-    /// Whether the mismatch is another rank's finding, and has yet to be put on record here.
-    hearsay: bool,
+    /// [`Self::repeat`] has begun a run that the next plan is to take up.
+    interrupted: bool,
+    failure: Option<Box<Failure>>,
 }
 
 impl Schedule {
@@ -100,9 +101,11 @@ impl Schedule {
         form: Form,
         collective: Collective,
     ) -> std::result::Result<(), OutOfMemory> {
-        let habit = Habit::of(team, kind, form, &collective);
-        let same_members = |old: &Team| Rc::ptr_eq(&old.local, &team.local) && old.rank == team.rank;
-        if habit.is_some() && habit == self.habit && self.team.as_ref().is_some_and(same_members) {
+        let habit = Habit::of(&collective).filter(|_| form == Form::Blocking);
+        if habit.is_some_and(|habit| self.is_for(team, habit)) {
+            if std::mem::take(&mut self.interrupted) {
+                return Ok(());
+            }
             self.restart();
         } else {
             self.clear();
@@ -110,9 +113,71 @@ impl Schedule {
                 Planner::new(team, &mut self.steps, &mut self.scratch).plan(kind, form, collective)?;
             (self.team, self.habit) = (Some(team.clone()), habit);
         }
-        let sequence = team.sequence.replace((team.sequence.get() + 1) & SEQUENCE);
-        self.tag = if form == Form::Persistent { sequence | PERSISTENT } else { sequence };
+        self.tag = team.next_sequence() | if form == Form::Persistent { PERSISTENT } else { 0 };
         Ok(())
+    }
+
+    #[inline(always)]
+    fn is_for(&self, team: &Team, habit: Habit) -> bool {
+        self.habit == Some(habit) && self.team.as_ref().is_some_and(|planned| planned.is(team))
+    }
+
+    /// Runs an idle schedule again, with no requests, if it was planned for this very call. `send` and
+    /// `receive` move one whole message at once, or decline.
+    ///
+    /// Unless it returns true, the caller must go on to [`plan`](Self::plan) the call, which takes it up
+    /// where it stopped.
+    ///
+    /// # Safety
+    /// The buffers of `habit` are valid, as they were when it was planned.
+    #[inline(always)]
+    pub unsafe fn repeat(
+        &mut self,
+        team: &Team,
+        habit: Habit,
+        send: impl Fn(Peer, &Envelope, &[u8]) -> bool,
+        receive: impl Fn(Pattern, &mut [u8]) -> Option<Status>,
+    ) -> bool {
+        if !self.is_for(team, habit) {
+            return false;
+        }
+        let (context, tag, stamp) = (team.context, team.next_sequence(), self.call.stamp);
+        let (mut rest, mut misfit) = (&self.steps[..], None);
+        loop {
+            // SAFETY: the steps of a habit name only its buffers and the scratch space, all in single runs.
+            rest = unsafe {
+                match *rest {
+                    [] => return true,
+                    [Step::Send { peer, source, ref buffer }, ref after @ ..]
+                        if send(peer, &Envelope { context, source, tag, stamp }, &*run_of(buffer)) =>
+                    {
+                        after
+                    }
+                    [Step::Receive { source, ref buffer }, Step::Wait, ref after @ ..] => {
+                        let Some(status) = receive(Pattern { context, source, tag }, &mut *run_of(buffer))
+                        else {
+                            break;
+                        };
+                        if status.envelope.stamp != stamp || status.sent != buffer.len() {
+                            misfit = Some((status.envelope, [buffer.len(), status.sent]));
+                            break;
+                        }
+                        after
+                    }
+                    [Step::Wait, ref after @ ..] => after,
+                    [Step::Combine { kernel, left, right, out }, ref after @ ..] => {
+                        kernel.combine(left, right, out.start, out.len);
+                        after
+                    }
+                    _ => break,
+                }
+            };
+        }
+        (self.tag, self.next, self.interrupted) = (tag, self.steps.len() - rest.len(), true);
+        if let Some((culprit, sizes)) = misfit {
+            self.accuse(&culprit, sizes);
+        }
+        false
     }
 
     /// Lets go of the datatypes of an idle schedule that will not be restarted.
@@ -127,7 +192,7 @@ impl Schedule {
         self.restart();
         self.steps.clear();
         self.scratch.rewind();
-        (self.team, self.habit, self.mismatch) = (None, None, None);
+        (self.team, self.habit, self.failure) = (None, None, None);
     }
 
     /// Makes an idle schedule run again. One that has failed fails again.
@@ -155,7 +220,7 @@ impl Schedule {
 
     /// Why it has [failed](Progress::Failed).
     pub fn mismatch(&self) -> Option<Mismatch> {
-        self.posted.is_empty().then(|| self.mismatch.as_deref().copied()).flatten()
+        self.failure.as_ref().filter(|_| self.posted.is_empty()).map(|failure| failure.mismatch)
     }
 
     /// The requests that it may be waiting for.
@@ -166,7 +231,7 @@ impl Schedule {
     /// Runs steps until one has to wait.
     #[inline]
     pub fn advance<B: Btl>(&mut self, pml: &mut Pml, link: &mut Link<B>) -> Result<Progress> {
-        if self.mismatch.is_some() {
+        if self.failure.is_some() {
             return self.wind_up(pml, link);
         }
         let Some(&Team { context, .. }) = self.team.as_ref() else { return Ok(Progress::Done) };
@@ -196,7 +261,7 @@ impl Schedule {
                         let misfit = posted.misfit(&status, stamp);
                         self.posted.pop();
                         if let Some(expected) = misfit {
-                            self.fail(pml, link, &status.envelope, [expected, status.sent])?;
+                            self.accuse(&status.envelope, [expected, status.sent]);
                             return self.wind_up(pml, link);
                         }
                     }
@@ -215,100 +280,16 @@ impl Schedule {
         }
         Ok(Progress::Done)
     }
+}
 
-    /// Looks for signs that a stalled schedule will never finish, and says whether it should be advanced
-    /// again. It takes time in proportion to the unexpected messages.
-    #[cold]
-    pub fn audit<B: Btl>(&mut self, pml: &mut Pml, link: &mut Link<B>) -> Result<bool> {
-        let (Some(&Team { context, .. }), None) = (self.team.as_ref(), &self.mismatch) else {
-            return Ok(false);
-        };
-        let (sequence, stamp) = (self.tag & SEQUENCE, self.call.stamp);
-        let misfit = self.posted.iter().find_map(|posted| {
-            let status = pml.status(posted.request)?;
-            Some((status.envelope, [posted.misfit(&status, stamp)?, status.sent]))
-        });
-        let stray = || {
-            let mut envelopes = pml.unmatched().map(|(_, envelope, _)| envelope);
-            let ours = |found: &Envelope| found.context == context && found.tag & SEQUENCE == sequence;
-            let envelope =
-                envelopes.find(|found| ours(found) && (found.stamp != stamp || found.tag & NOTICE != 0))?;
-            Some((envelope, [0, 0]))
-        };
-        let Some((envelope, sizes)) = misfit.or_else(stray) else { return Ok(false) };
-        if envelope.tag & NOTICE == 0 {
-            self.fail(pml, link, &envelope, sizes)?;
-        } else {
-            self.give_up(pml, link)?;
-            let notice = bytemuck::bytes_of_mut(&mut **self.mismatch.insert(Box::default()));
-            let buffer = Span { start: notice.as_mut_ptr(), len: notice.len() }.into();
-            let request =
-                pml.irecv(link, Pattern { context, source: envelope.source, tag: envelope.tag }, buffer)?;
-            self.posted.push(Posted { request, expected: None });
-            self.hearsay = true;
-        }
-        Ok(true)
-    }
-
-    /// Gives up because of a message, and tells every member.
-    #[cold]
-    fn fail<B: Btl>(
-        &mut self,
-        pml: &mut Pml,
-        link: &mut Link<B>,
-        culprit: &Envelope,
-        sizes: [usize; 2],
-    ) -> Result<()> {
-        self.mismatch = Some(Box::new(Mismatch {
-            ranks: [self.team.as_ref().map_or(0, |team| team.rank), culprit.source],
-            calls: [self.call, self.call.beside(culprit.stamp)],
-            sizes: sizes.map(|size| size as u64),
-        }));
-        self.give_up(pml, link)?;
-        self.notify(pml, link, true)
-    }
-
-    fn give_up<B: Btl>(&mut self, pml: &mut Pml, link: &mut Link<B>) -> Result<()> {
-        self.habit = None;
-        self.requests().try_for_each(|request| pml.cancel(link, request))
-    }
-
-    /// Sends a notice to this rank, where it stays as the record that [`crate::leftovers`] reads, and
-    /// perhaps to all the others.
-    fn notify<B: Btl>(&self, pml: &mut Pml, link: &mut Link<B>, everyone: bool) -> Result<()> {
-        let (Some(team), Some(mismatch)) = (&self.team, &self.mismatch) else { return Ok(()) };
-        // A member that has left the collective never receives its notice, so nothing may wait for the sends.
-        let notice = bytemuck::bytes_of_mut(Box::leak(mismatch.clone()));
-        let notice = Span { start: notice.as_mut_ptr(), len: notice.len() };
-        let local = team.local.peers.iter().map(|&peer| (peer, team.rank));
-        let remote =
-            team.remote.iter().flat_map(|peers| peers.iter()).map(|&peer| (peer, team.rank | ACROSS));
-        for (index, (peer, source)) in local.chain(remote).enumerate() {
-            if everyone || index == team.rank as usize {
-                let envelope = Envelope {
-                    context: team.context,
-                    source,
-                    tag: self.tag | NOTICE,
-                    stamp: self.call.stamp,
-                };
-                let request = pml.isend(link, peer, envelope, notice.into(), Mode::Standard)?;
-                pml.detach(request);
-            }
-        }
-        Ok(())
-    }
-
-    #[cold]
-    fn wind_up<B: Btl>(&mut self, pml: &mut Pml, link: &mut Link<B>) -> Result<Progress> {
-        self.posted.retain(|posted| pml.take(posted.request).is_none());
-        if !self.posted.is_empty() {
-            return Ok(Progress::Stalled);
-        }
-        if std::mem::take(&mut self.hearsay) {
-            self.notify(pml, link, false)?;
-        }
-        Ok(Progress::Failed)
-    }
+/// The bytes of a buffer that is one run.
+#[inline(always)]
+fn run_of(buffer: &Buffer) -> *mut [u8] {
+    let start = buffer.as_contiguous().filter(|_| !buffer.is_empty());
+    std::ptr::slice_from_raw_parts_mut(
+        start.unwrap_or(std::ptr::dangling_mut()),
+        start.map_or(0, |_| buffer.len()),
+    )
 }
 
 impl Posted {
@@ -323,7 +304,7 @@ impl Drop for Schedule {
     fn drop(&mut self) {
         if !self.posted.is_empty() {
             // Requests still point into these.
-            std::mem::forget((std::mem::take(&mut self.scratch), self.mismatch.take()));
+            std::mem::forget((std::mem::take(&mut self.scratch), self.failure.take()));
         }
     }
 }
