@@ -17,6 +17,10 @@ use crate::{Amo, AttachError, Osc, Route, Ticket, Update, Window};
 const BACKLOG: u64 = 256;
 /// A whole number of elements of every size.
 const ELEMENTS: usize = 480;
+/// Copying this much takes less than a system call.
+const SPAN_PER_RUN: usize = 2048;
+/// The most that is fetched in order to pick out a part.
+const SIFTED: usize = 32 << 20;
 
 /// The owner of an [`Osc`] and its endpoint, who knows how to wait.
 pub trait Driver {
@@ -105,7 +109,8 @@ impl Window {
         let inside = bytes.is_empty()
             || (lies_in(lowest.addr().wrapping_sub(target.base.addr()), span, target.len)
                 && (!self.is_dynamic() || is_attached(driver, target, &bytes)));
-        inside.then_some(Place { target, bytes })
+        let has_gaps_in_window = bytes.as_contiguous().is_none() && !self.is_dynamic();
+        inside.then_some(Place { target, bytes, has_gaps_in_window })
     }
 
     /// Lets others reach `len` bytes at `start` through this dynamic window.
@@ -154,6 +159,8 @@ fn is_attached(driver: &impl Driver, target: &Target, bytes: &Buffer) -> bool {
 pub struct Place<'a> {
     target: &'a Target,
     bytes: Buffer,
+    /// Whether it has gaps, and they are known to be readable.
+    has_gaps_in_window: bool,
 }
 
 impl Place<'_> {
@@ -187,9 +194,33 @@ impl Place<'_> {
         match result.len().min(self.size()) {
             0 => {}
             _ if self.target.route == Route::Mapped => self.bytes.copy_to(result),
+            _ if self.is_dense_enough() => self.sift(driver, result)?,
             len => return self.transfer(driver, Action::Get, result, 0, len),
         }
         Ok(Ticket::DONE)
+    }
+
+    /// Whether one get of all that the place spans is cheaper than a system call for each run.
+    fn is_dense_enough(&self) -> bool {
+        let span = self.bytes.span().1;
+        self.has_gaps_in_window
+            && self.target.route == Route::Rma
+            && self.target.control.is_some()
+            && span <= SIFTED.min((self.size() / self.bytes.mean_run()).saturating_mul(SPAN_PER_RUN))
+    }
+
+    /// Fetches all that the place spans, and picks out its bytes.
+    fn sift(&self, driver: &impl Driver, result: &Buffer) -> Result<()> {
+        let (lowest, span) = self.bytes.span();
+        let mut copy = vec![0; span];
+        // SAFETY: the span lies in the window, and `copy` holds a like of it.
+        unsafe {
+            let whole = Self { bytes: Buffer::contiguous(lowest, span), has_gaps_in_window: false, ..*self };
+            lend(&mut copy, |copy| whole.get(driver, copy).map(|ticket| driver.complete(ticket)))?;
+            let shift = copy.as_ptr().expose_provenance().wrapping_sub(lowest.addr());
+            self.bytes.shifted(shift as isize).copy_to(result);
+        }
+        Ok(())
     }
 
     fn operation(&self, action: Action) -> Operation {

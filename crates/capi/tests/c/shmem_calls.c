@@ -1,5 +1,6 @@
 /* The heap, teams, contexts, collectives, waits, older names and the profiling interface, beside MPI.
- * With "mpi-first" MPI starts first and ends last. With "full" the heap is too small. */
+ * With "mpi-first" MPI starts first and ends last. With "full" the heap is too small, with "unequal" the
+ * PEs disagree, and with "exit STATUS" one ends the job. */
 #include <complex.h>
 #include <mpi.h>
 #include <mpp/shmem.h>
@@ -103,6 +104,10 @@ int main(int argc, char **argv) {
     if (argc > 1 && !strcmp(argv[1], "full")) {
         CHECK(!shmem_malloc(2 << 20) && shmem_malloc(1 << 20));
         return 0;
+    }
+    if (argc > 2 && !strcmp(argv[1], "exit") && me == 1) {
+        printf("last words");
+        shmem_global_exit(atoi(argv[2]));
     }
     if (argc > 1 && !strcmp(argv[1], "unequal")) shmem_malloc(1 + me);
     if (!mpi_first) MPI_Init(NULL, NULL);

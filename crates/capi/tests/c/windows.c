@@ -42,6 +42,12 @@ static void originate(void) {
     CHECK(back[0] >= 1 && back[WORDS - 1] >= 1);
     MPI_Accumulate(ones, 1, MPI_LONG, 0, at(FINISHED), 1, MPI_LONG, MPI_SUM, win);
     MPI_Win_unlock_all(win);
+    for (back[0] = 0; back[0] < size - 1;) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+        MPI_Get(back, WORDS, MPI_LONG, 0, at(DATA), 1, alternate, win);
+        MPI_Win_unlock(0, win);
+    }
+    for (int i = 0; i < WORDS; i++) CHECK_EQ(back[i], size - 1);
     MPI_Type_free(&alternate);
 }
 

@@ -44,6 +44,22 @@ fn the_rest_of_the_interface_works_beside_mpi() {
 }
 
 #[test]
+fn threads_call_at_once_and_may_predate_init() {
+    let program = Program::build_with("oshcc", "tests/c/shmem_threads.c", &["-pthread"]);
+    program.run(3, &[]).succeeds();
+    run(program.command(3).env("WEFT_SINGLE_COPY", "0")).succeeds();
+}
+
+#[test]
+fn global_exit_ends_every_pe_with_its_status() {
+    let program = Program::build("tests/c/shmem_calls.c");
+    for status in [0, 7] {
+        let outcome = program.run(3, &["exit", &status.to_string()]);
+        assert_eq!((outcome.status, &*outcome.stdout), (Some(status), "last words"), "{}", outcome.stderr);
+    }
+}
+
+#[test]
 fn the_headers_suit_cxx() {
     Program::build_with("oshc++", "tests/c/shmem_header.cpp", &["-pedantic"]).run(2, &[]).succeeds();
 }

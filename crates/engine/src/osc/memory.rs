@@ -52,6 +52,13 @@ pub(crate) fn commit(memory: Piece) -> Result {
     }
 }
 
+/// Puts the pages of `memory` into core dumps, or leaves them out.
+pub(crate) fn set_dumped(memory: Piece, dumped: bool) {
+    let advice = if dumped { Advice::LinuxDoDump } else { Advice::LinuxDontDump };
+    // SAFETY: this advice changes no byte, and nothing but a dump depends on it.
+    let _ = unsafe { madvise(memory.ptr.cast(), memory.len, advice) };
+}
+
 impl Engine {
     /// Reserves addresses that peers on this host can map. `alignment` is a power of two.
     pub(crate) fn reserve(&self, len: usize, alignment: usize) -> Result<Block> {

@@ -16,7 +16,7 @@ use weft_transport::Link;
 pub use access::Target;
 pub use create::{Flavor, Win};
 pub use epoch::Assertions;
-pub(crate) use memory::{commit, host_memory};
+pub(crate) use memory::{commit, host_memory, set_dumped};
 pub use weft_osc_shmem::{Lock, Ticket};
 
 use crate::p2p::buffer_of;

@@ -10,7 +10,7 @@ use weft_osc_shmem::{Block, Heap, Memory};
 use weft_transport::Piece;
 
 use super::{Region, Shmem};
-use crate::osc::{commit, host_memory};
+use crate::osc::{commit, host_memory, set_dumped};
 use crate::{Comm, Engine, Result, ensure, error};
 
 const MIB: usize = 1 << 20;
@@ -100,7 +100,10 @@ impl Shmem {
     /// Notes that the heap is in use up to `end`, and lets other hosts reach that much by RMA.
     fn extend(&self, engine: &Engine, end: usize) -> Result {
         let heap = &self.heap;
-        heap.fresh.update(|fresh| fresh.max(end));
+        let fresh = heap.fresh.replace(heap.fresh.get().max(end));
+        if end > fresh.next_multiple_of(MIB) {
+            set_dumped(heap.part(0, end.next_multiple_of(MIB).min(heap.len)), true);
+        }
         if end > heap.registered.get() && engine.core().link.btl.has_network() {
             heap.registered.set(end.max(2 * heap.registered.get()).next_multiple_of(MIB).min(heap.len));
             let memory = heap.part(0, heap.registered.get());

@@ -22,7 +22,7 @@ pub use watch::{Comparison, Watch};
 pub use weft_osc_shmem::{Amo, AmoOp};
 
 use crate::comm::Reserved;
-use crate::osc::Atomics;
+use crate::osc::{Atomics, set_dumped};
 use crate::{Comm, Engine, Result, error};
 
 /// Symmetric addresses of this PE, and the window that leads to their likes.
@@ -110,6 +110,10 @@ impl Shmem {
                 let view = views.get(index).copied().unwrap_or_else(|| in_place(&(0..0)));
                 regions.push(Region::open(engine, &comm, start, Memory::Fixed(view))?);
             }
+        }
+        // A core dump would touch every page of every heap. The allocated part of this PE's is put back.
+        for start in (0..comm.size()).filter_map(|pe| regions[0].window.mapped(pe)) {
+            set_dumped(Piece { ptr: start.as_ptr(), ..heap.memory() }, false);
         }
         Ok(Self {
             flags: barrier::Flags::open(engine, &comm)?,
