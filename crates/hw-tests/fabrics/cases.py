@@ -11,6 +11,8 @@ from pathlib import Path
 from rig import HERE, ROOT, WORK, Command, expect, on, run, started
 
 RIGHT = "all bytes right"
+# The C library's own tests that are worth a run on a fabric, with their ranks and arguments.
+LIBRARY_TESTS = {"shmem_g": "4", "shmem_order": "4 50", "shmem_calls": "4", "windows": "4", "layouts": "2"}
 
 
 @dataclass
@@ -97,6 +99,12 @@ def a_btl_that_cannot_start_says_why(site: Site) -> None:
     says(output, "WEFT_BTL names verbs, which cannot start: there is no RDMA device")
     output = site.traffic("sizes", "WEFT_BTL=ofi", "FI_PROVIDER=none", fails=True)
     says(output, "WEFT_BTL names ofi, which cannot start: .*check FI_PROVIDER")
+
+
+def windows_openshmem_and_random_layouts_are_right(site: Site) -> None:
+    for name, words in LIBRARY_TESTS.items():
+        ranks, *arguments = words.split()
+        run([*site.mpiexec(), "-n", ranks, WORK / name, *arguments])
 
 
 def hpcc(site: Site) -> None:
@@ -255,6 +263,7 @@ OVER_TCP: dict[Case, bool] = {
     bytes_are_right_after_remapping_and_fork: SAMPLE,
     one_host_loads_no_network_library: SAMPLE,
     a_btl_that_cannot_start_says_why: SAMPLE,
+    windows_openshmem_and_random_layouts_are_right: SAMPLE,
     hpcc: FULL,
 }
 ON_ANY_DEVICE: dict[Case, bool] = {
@@ -262,6 +271,7 @@ ON_ANY_DEVICE: dict[Case, bool] = {
     bytes_are_right_after_remapping_and_fork: SAMPLE,
     gets_answer_while_the_target_is_stopped: SAMPLE,
     ofi_conforms_over_verbs: FULL,
+    windows_openshmem_and_random_layouts_are_right: FULL,
     mpich_sample: FULL,
 }
 ON_THE_HOSTS_DEVICE: dict[Case, bool] = ON_ANY_DEVICE | {hpcc: FULL}

@@ -59,10 +59,10 @@ def on(host: str, script: str) -> list[str]:
     return ["sh", "-c", script] if here else ["ssh", host, script]
 
 
-def compile_program(prefix: Path, name: str) -> None:
+def compile_program(prefix: Path, name: str, folder: Path = HERE) -> None:
     WORK.mkdir(parents=True, exist_ok=True)
-    flags = ["-O2", "-Wall", "-Wextra", "-Werror"]
-    run([prefix / "bin/mpicc", *flags, HERE / f"{name}.c", "-o", WORK / name])
+    flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{ROOT}/crates/testkit/include"]
+    run([prefix / "bin/mpicc", *flags, folder / f"{name}.c", "-lm", "-o", WORK / name])
 
 
 def has_device() -> bool:
