@@ -45,7 +45,8 @@ fn a_column_lands_in_a_column(world: &World) -> Result {
 #[weft::test]
 fn array_views_are_sent_in_place(world: &World) -> Result {
     use ndarray::{Array2, array, s};
-    let (peer, ours, mut theirs) = (1 - world.rank(), array![[1, 2, 3], [4, 5, 6]], Array2::<i32>::zeros((2, 2)));
+    let (peer, ours, mut theirs) =
+        (1 - world.rank(), array![[1, 2, 3], [4, 5, 6]], Array2::<i32>::zeros((2, 2)));
     world.send_receive(&ours.slice(s![.., ..;-2]), peer, &mut theirs.view_mut().reversed_axes(), peer, 0)?;
     assert_eq!(theirs, array![[3, 6], [1, 4]]);
     Ok(())

@@ -1,7 +1,8 @@
 //! The reader-writer lock on each rank's part of a window: one word, changed by atomic operations.
 //!
-//! A reader that finds a writer waiting stands back, so that readers who poll cannot starve it. It does so
-//! only for a while, since the readers inside may be waiting for this one.
+//! Nobody who locks in a loop can starve the others. Writers take tickets, and go in that order. Readers that
+//! arrive during a writer's turn go before the next writer. One that finds a writer waiting for readers stands
+//! back, but only for a while, since the readers inside may be waiting for this one.
 
 use std::time::{Duration, Instant};
 
@@ -13,13 +14,26 @@ use crate::origin::Operation;
 use crate::wire::Action;
 use crate::{Amo, AmoOp, Driver, Window};
 
-/// The low bits count the readers, the next the writers that wait, and the highest is the writer inside.
+/// From the lowest bit: the number of readers, whether a writer is inside, the ticket whose turn it is, and
+/// the next ticket to be taken.
 const READER: u64 = 1;
-const WAITER: u64 = 1 << 32;
-const WRITER: u64 = 1 << 63;
-const READERS: u64 = WAITER - READER;
-const WAITERS: u64 = WRITER - WAITER;
+const WRITER: u64 = FIELD;
+const TURN: u64 = 2 * WRITER;
+const TICKET: u64 = TURN * FIELD;
+/// Each of the three numbers is below this.
+const FIELD: u64 = 1 << 21;
+const READERS: u64 = WRITER - READER;
+/// One writer is inside, and nobody waits.
+const UNCONTENDED: u64 = TICKET + WRITER;
 const COURTESY: Duration = Duration::from_millis(20);
+
+fn turn(word: u64) -> u64 {
+    word / TURN % FIELD
+}
+
+fn writer_is_next(word: u64) -> bool {
+    word & WRITER == 0 && turn(word) != word / TICKET
+}
 
 /// The kind of a lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,20 +51,21 @@ impl Window {
         let add = |term| apply(Amo::new(AmoOp::Add, term));
         if lock == Lock::Shared {
             let mut word = add(READER)?;
-            if word & WAITERS != 0 {
+            if writer_is_next(word) {
                 add(READER.wrapping_neg())?;
                 let since = Instant::now();
-                self.watch(driver, target, |word| word & WAITERS == 0 || since.elapsed() > COURTESY)?;
+                self.watch(driver, target, |word| !writer_is_next(word) || since.elapsed() > COURTESY)?;
                 word = add(READER)?;
             }
             if word & WRITER != 0 {
                 self.watch(driver, target, |word| word & WRITER == 0)?;
             }
-        } else if apply(Amo::compare_swap(0, WRITER))? != 0 {
-            add(WAITER)?;
+        } else if apply(Amo::compare_swap(0, UNCONTENDED))? != 0 {
+            let ticket = add(TICKET)? / TICKET;
+            let may_enter = |word| turn(word) == ticket && word & (WRITER | READERS) == 0;
             loop {
-                let free = self.watch(driver, target, |word| word & (WRITER | READERS) == 0)?;
-                if apply(Amo::compare_swap(free, free - WAITER + WRITER))? == free {
+                let free = self.watch(driver, target, may_enter)?;
+                if apply(Amo::compare_swap(free, free + WRITER))? == free {
                     break;
                 }
             }
@@ -60,8 +75,21 @@ impl Window {
 
     /// Gives back the lock on `target`. The caller has flushed what it did under it.
     pub fn unlock(&self, driver: &impl Driver, target: usize, lock: Lock) -> Result<()> {
-        let held = if lock == Lock::Shared { READER } else { WRITER };
-        self.on_lock_word(driver, target, Amo::new(AmoOp::Add, held.wrapping_neg())).map(drop)
+        let apply = |amo| self.on_lock_word(driver, target, amo);
+        if lock == Lock::Shared {
+            return apply(Amo::new(AmoOp::Add, READER.wrapping_neg())).map(drop);
+        }
+        let word = apply(Amo::compare_swap(UNCONTENDED, 0))?;
+        if word != UNCONTENDED {
+            // Only the writer inside moves the turn, which must wrap without a carry.
+            let step = ((turn(word) + 1) % FIELD * TURN).wrapping_sub(turn(word) * TURN + WRITER);
+            let left = apply(Amo::new(AmoOp::Add, step))?.wrapping_add(step);
+            if !writer_is_next(left) {
+                // Tickets start again from zero, so that the next writer gets in with one operation.
+                apply(Amo::compare_swap(left, left & READERS))?;
+            }
+        }
+        Ok(())
     }
 
     /// Waits for a value of the word that is `wanted`.
