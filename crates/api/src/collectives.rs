@@ -54,6 +54,9 @@ fn same_size(data: &Buffer, result: &Buffer) -> weft_engine::Result {
 }
 
 /// Collectives. Ranks that disagree on the call, the root, the operation or a length get an error.
+///
+/// A call that a rank refuses for its own arguments does not count as made: that rank must make it
+/// again, or end the job, since the others may have gone on.
 impl Comm {
     /// Runs the collective that `describe` gives, whose buffers are borrowed by the caller.
     #[inline]

@@ -1,7 +1,5 @@
 //! Programs that must not compile, and the examples, which must run.
 
-use std::process::Command;
-
 use weft_testkit::{Program, root, run, tool};
 
 #[test]
@@ -11,9 +9,9 @@ fn unsound_programs_do_not_compile() {
 
 #[test]
 fn the_examples_agree_in_rust_and_in_c() {
-    run(Command::new(env!("CARGO")).args(["build", "--examples", "-p", "weft"])).succeeds();
+    // `cargo test` builds the examples beside the tests, unless it is told to build only one target.
     let binary = std::env::current_exe().unwrap();
-    let built = binary.ancestors().nth(3).unwrap().join("debug/examples");
+    let built = binary.ancestors().nth(2).unwrap().join("examples");
     for (name, expected) in [
         ("ring", "the token passed 4 ranks\n"),
         ("halo", "the heat is 16.000 after 100 steps, and 0.0250 of it has reached the last rank\n"),

@@ -66,7 +66,6 @@ pub struct Engine {
     faces: [Cell<usize>; 3],
     had_session: Cell<bool>,
     pub(crate) has_left: Cell<bool>,
-    pid: u32,
 }
 
 impl Entered {
@@ -106,12 +105,16 @@ unsafe extern "C" {
 }
 
 /// Leaves the job for a program that has closed all its faces but could have opened another.
-extern "C" fn leave_at_exit(status: c_int, _: *mut c_void) {
+extern "C" fn leave_at_exit(status: c_int, pid: *mut c_void) {
+    // A forked child or a signal handler may find the gate locked for good.
+    if status != 0 || pid.addr() != std::process::id() as usize {
+        return;
+    }
     // SAFETY: a program does not exit while another of its threads is in a call, and its own code
     // runs outside the gate.
     let gate = unsafe { crate::enter(&"exit") };
-    if let Some(engine) = gate.engine().filter(|engine| engine.pid == std::process::id())
-        && status == 0
+    if let Some(engine) = gate.engine()
+        && !engine.has_left.get()
         && engine.is_closed()
     {
         engine.leave();
@@ -125,7 +128,7 @@ impl Engine {
         // The other ranks wait for this one, so there is nobody to return an error to.
         let runtime = Runtime::start(&job).unwrap_or_else(|why| job.abort(1, &why.to_string()));
         // SAFETY: the handler may run at any exit, and the library is never unloaded.
-        unsafe { on_exit(leave_at_exit, std::ptr::null_mut()) };
+        unsafe { on_exit(leave_at_exit, std::ptr::without_provenance_mut(std::process::id() as usize)) };
         Ok(Self {
             // SAFETY: the engine is reached only from inside the gate.
             gate: ManuallyDrop::new(unsafe { Entered::assume() }),
@@ -152,15 +155,17 @@ impl Engine {
             faces: Default::default(),
             had_session: Cell::new(false),
             has_left: Cell::new(false),
-            pid: std::process::id(),
             job,
         })
     }
 
     /// Undoes one [`open`](Entered::open). Closing the last face waits for every rank, and leaves the job.
     pub fn close(&self, face: Face) {
-        self.flush_buffered();
         self.faces[face as usize].update(|open| open - 1);
+        // Another face's messages may not be received before this one has closed.
+        if face == Face::World || self.is_closed() {
+            self.flush_buffered();
+        }
         if self.is_closed() && !self.had_session.get() {
             self.leave();
         } else {
@@ -189,6 +194,8 @@ impl Engine {
     /// The endpoints stay open, for a session that begins later, until the process ends.
     fn leave(&self) {
         let everyone = self.contexts.farewell.get_or_init(|| self.reserved_comm(Reserved::Farewell));
+        // Answers that wait for room must get to peers that are still there.
+        self.drain();
         if let Err(error) = self.barrier(everyone) {
             self.abort(1, error);
         }

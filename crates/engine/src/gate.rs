@@ -151,6 +151,11 @@ impl Entered {
     pub(crate) fn wake_sleepers(&self) {
         let sleepers = SLEEPERS.get(self);
         sleepers.parked.borrow_mut().drain(..).for_each(|thread| thread.unpark());
+        self.wake_poller();
+    }
+
+    fn wake_poller(&self) {
+        let sleepers = SLEEPERS.get(self);
         if sleepers.polling.get()
             && !sleepers.alarmed.replace(true)
             && let Some(Some(alarm)) = sleepers.alarm.get()
@@ -164,6 +169,8 @@ impl Entered {
         let sleepers = SLEEPERS.get(self);
         let follows = sleepers.polling.get();
         if follows {
+            // It must arm the BTL again, for whatever this thread has found busy.
+            self.wake_poller();
             let me = thread::current();
             sleepers.parked.borrow_mut().push(me.clone());
             // SAFETY: parking touches nothing.

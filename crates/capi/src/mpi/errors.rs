@@ -4,9 +4,11 @@
 //! thread's last error of that class, with the call and the argument.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
+use weft_engine::comm::Plane;
 use weft_engine::{Class, Error};
+use weft_pml::Context;
 
 use super::calls::window::WinObject;
 use super::handles::object;
@@ -23,6 +25,19 @@ type Meaning = (c_int, Vec<u8>);
 pub static ADDED: Guarded<RefCell<BTreeMap<c_int, Meaning>>> = Guarded::new(RefCell::new(BTreeMap::new()));
 
 static CLAIMANT: Guarded<Cell<Option<(Handle, Handler)>>> = Guarded::new(Cell::new(None));
+
+/// The handlers of the communicators freed last, whose requests may yet fail.
+static FREED: Guarded<RefCell<VecDeque<(Context, Handler)>>> = Guarded::new(RefCell::new(VecDeque::new()));
+
+/// Keeps the handler of a communicator that is being freed.
+pub fn outlive(gate: &Entered, comm: &CommObject) {
+    const KEPT: usize = 1024;
+    let mut freed = FREED.get(gate).borrow_mut();
+    freed.truncate(KEPT);
+    if comm.is_ready() {
+        freed.push_front((comm.context(), comm.handler.get()));
+    }
+}
 
 /// A handler that the program made. It keeps its slot, since objects name it after its handle is freed;
 /// one function has one slot, so there are few.
@@ -161,9 +176,15 @@ pub fn raise(gate: &Entered, name: &str, owner: Handle, error: Error) -> c_int {
         || CommObject::table(gate).position(|comm| error.context().is_some_and(|c| comm.owns(c)));
     let fallback =
         if handler_of(gate, MPI_COMM_SELF) == Some(Handler::UNSET) { MPI_COMM_WORLD } else { MPI_COMM_SELF };
+    let freed = || {
+        let (context, freed) = (Plane::Messages.of(error.context()?), FREED.get(gate).borrow());
+        freed.iter().find(|freed| freed.0 == context).map(|freed| (MPI_COMM_NULL, freed.1))
+    };
     let with_handler = |object| Some((object, handler_of(gate, object)?));
-    let found =
-        with_handler(owner).or_else(|| with_handler(by_context()?)).or_else(|| with_handler(fallback));
+    let found = with_handler(owner)
+        .or_else(|| with_handler(by_context()?))
+        .or_else(freed)
+        .or_else(|| with_handler(fallback));
     let claimant = CLAIMANT.get(gate).take();
     let (object, handler) = claimant.or(found).unwrap_or((MPI_COMM_NULL, Handler::FATAL));
     handler.invoke(gate, object, code);

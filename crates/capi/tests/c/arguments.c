@@ -54,7 +54,11 @@ int main(int argc, char **argv) {
     MPI_Comm_dup(WORLD, &copy);
     CHECK(MPI_Comm_size(copy, NULL) && blamed == copy);
     stale = copy;
+    MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN);
+    MPI_Irecv(NULL, 0, MPI_INT, rank, 0, copy, &request);
+    MPI_Send(&rank, 1, MPI_INT, rank, 0, copy);
     MPI_Comm_free(&copy);
+    CHECK(MPI_Wait(&request, MPI_STATUS_IGNORE) == MPI_ERR_TRUNCATE && blamed == stale);
     MPI_Comm_dup(WORLD, &copy);
     FAILS(MPI_Comm_size(stale, &value), MPI_ERR_COMM, "freed");
     CHECK(blamed == WORLD);

@@ -47,3 +47,8 @@ fn a_message_passes_4_gib() {
         run(program.command(2).arg("long").env("WEFT_SINGLE_COPY", single_copy)).succeeds();
     }
 }
+
+#[test]
+fn ranks_may_end_in_any_way_once_they_have_finalized() {
+    assert_eq!(Program::build("tests/c/endings.c").run(3, &[]).succeeds().stdout, "done\n");
+}

@@ -2,7 +2,7 @@
 
 use weft_engine::{Comm, Info, Likeness};
 
-use crate::mpi::errors::Handler;
+use crate::mpi::errors::{Handler, outlive};
 use crate::mpi::prelude::*;
 
 /// The hints of the standard, with their defaults. Weft keeps them, and needs none of them.
@@ -243,7 +243,7 @@ pub fn MPI_Comm_free(cx: &Call, comm: Out<MPI_Comm>) -> Result {
     let owner = CommArg::ready(cx.gate(), comm.get(), "comm").map(|owner| owner.context());
     let free = || {
         CommObject::find_to_free(cx.gate(), &comm)?.attributes.clear(cx.gate(), comm.get())?;
-        CommObject::free(cx.gate(), &comm).map(drop)
+        CommObject::free(cx.gate(), &comm).map(|comm| outlive(cx.gate(), &comm))
     };
     free().map_err(|error| owner.into_iter().fold(error, weft_engine::Error::on))
 }

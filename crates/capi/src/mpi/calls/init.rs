@@ -91,24 +91,44 @@ pub fn MPI_Abort(cx: &Early, _comm: MPI_Comm, errorcode: c_int) -> Result {
     abort(cx.gate(), errorcode, &format!("MPI_Abort was called with code {errorcode}"))
 }
 
-pub fn MPI_Initialized(_: &Early, flag: Out<c_int>) -> Result {
-    flag.give(INITIALIZED.load(Acquire))
+/// Answers a call that any thread may make at any thread level, and that therefore stays outside the gate.
+fn tell(
+    call: &'static &'static str,
+    name: &'static str,
+    place: *mut c_int,
+    value: impl Into<c_int>,
+) -> c_int {
+    // SAFETY: C is calling, with a place for the result or with null.
+    unsafe {
+        if place.is_null() {
+            return Early::run(call, Handle(0), |cx| Out::<c_int>::from_c(cx.gate(), place, name).map(drop));
+        }
+        place.write(value.into());
+    }
+    MPI_SUCCESS
 }
 
-pub fn MPI_Finalized(_: &Early, flag: Out<c_int>) -> Result {
-    flag.give(FINALIZED.load(Acquire))
+pub fn MPI_Initialized(flag: *mut c_int) -> c_int {
+    tell(&"MPI_Initialized", "flag", flag, INITIALIZED.load(Acquire))
 }
 
-pub fn MPI_Query_thread(_: &Early, provided: Out<c_int>) -> Result {
-    provided.give(LEVEL.load(Acquire))
+pub fn MPI_Finalized(flag: *mut c_int) -> c_int {
+    tell(&"MPI_Finalized", "flag", flag, FINALIZED.load(Acquire))
 }
 
-pub fn MPI_Is_thread_main(_: &Early, flag: Out<c_int>) -> Result {
-    flag.give(MAIN_THREAD.load(Acquire) == this_thread())
+pub fn MPI_Query_thread(provided: *mut c_int) -> c_int {
+    tell(&"MPI_Query_thread", "provided", provided, LEVEL.load(Acquire))
 }
 
-pub fn MPI_Get_version(_: &Early, version: Out<c_int>, subversion: Out<c_int>) -> Result {
-    version.give(MPI_VERSION).and(subversion.give(MPI_SUBVERSION))
+pub fn MPI_Is_thread_main(flag: *mut c_int) -> c_int {
+    tell(&"MPI_Is_thread_main", "flag", flag, MAIN_THREAD.load(Acquire) == this_thread())
+}
+
+pub fn MPI_Get_version(version: *mut c_int, subversion: *mut c_int) -> c_int {
+    match tell(&"MPI_Get_version", "version", version, MPI_VERSION) {
+        MPI_SUCCESS => tell(&"MPI_Get_version", "subversion", subversion, MPI_SUBVERSION),
+        error => error,
+    }
 }
 
 pub fn MPI_Abi_get_version(_: &Early, abi_major: Out<c_int>, abi_minor: Out<c_int>) -> Result {

@@ -32,7 +32,7 @@ pub fn MPI_Session_init(
 }
 
 pub fn MPI_Session_finalize(cx: &Call, session: Out<MPI_Session>) -> Result {
-    SessionObject::free(cx.gate(), &session)?;
+    SessionObject::free(cx.gate(), &session)?.pool.detach(cx.engine);
     cx.engine.close(Face::Session);
     Ok(())
 }

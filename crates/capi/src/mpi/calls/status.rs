@@ -9,7 +9,7 @@ pub fn MPI_Get_count<C: Int>(
     count: Out<C>,
 ) -> Result {
     count.give(match (status.get().bytes(), datatype.size()) {
-        (_, 0) => C::or_undefined(0),
+        (0, 0) => C::or_undefined(0),
         (bytes, size) if bytes.is_multiple_of(size) => C::or_undefined(bytes / size),
         _ => C::UNDEFINED,
     })
