@@ -9,7 +9,9 @@ FULL :=
 export TEST_PREFIX := $(STAGE)
 export PYTHONDONTWRITEBYTECODE := 1
 
-.PHONY: all install dist stage packages lint test test-suites test-rdma test-full
+SUITES := $(addprefix test-,abi instructions hpcc mpich mpi4py shmem4py install rdma soak)
+
+.PHONY: all install dist stage packages lint test test-cargo test-systems test-suites test-full $(SUITES)
 .NOTPARALLEL:
 
 all:
@@ -30,24 +32,47 @@ packages:
 lint: packages
 	scripts/lint
 
-test: lint stage
+test: lint test-cargo test-systems
+
+test-cargo: stage
 	cargo test --workspace --all-features --no-fail-fast
-	$(if $(FULL),SOAK_SECONDS=600) cargo test --workspace --all-features --no-fail-fast \
-	    --test builds --test c_programs --test confined --test launchers --test soak -- --ignored
 
-test-rdma: packages stage
-	crates/hw-tests/fabrics/test "$(STAGE)" $(if $(FULL),--full)
+# The tests that need another launcher, a build system, libfabric or much memory.
+test-systems: packages stage
+	cargo test --workspace --all-features --no-fail-fast \
+	    --test builds --test c_programs --test confined --test launchers -- --ignored
 
-test-suites: test-rdma
+test-suites: $(SUITES)
+
+$(SUITES): packages stage
+
+test-abi:
 	suites/abi "$(STAGE)"
+
+test-instructions:
 	bench/instructions "$(STAGE)"
-	for grid in $(if $(FULL),1x2 2x2) 2x3; do \
-	    suites/hpcc "$(STAGE)" --grid $$grid --keep target/hpcc || exit; done
+
+test-hpcc:
+	for grid in $(if $(FULL),1x2 2x2) 2x3; do suites/hpcc "$(STAGE)" --grid $$grid --keep target/hpcc || exit; done
+
+test-mpich:
 	suites/mpich-tests "$(STAGE)"
 	$(if $(FULL),WEFT_BTL=ofi suites/mpich-tests "$(STAGE)" pt2pt coll comm rma errors/rma)
+
+test-mpi4py:
 	suites/mpi4py "$(STAGE)" $(if $(FULL),,--sample)
+
+test-shmem4py:
 	suites/shmem4py "$(STAGE)"
+
+test-install:
 	scripts/check-install "$(STAGE)"
+
+test-rdma:
+	crates/hw-tests/fabrics/test "$(STAGE)" $(if $(FULL),--full)
+
+test-soak:
+	$(if $(FULL),SOAK_SECONDS=600) cargo test --workspace --all-features --test soak -- --ignored --nocapture
 
 test-full:
 	$(MAKE) FULL=1 test test-suites
