@@ -55,7 +55,7 @@ impl Drop for Block {
 }
 
 fn padded(len: usize, alignment: usize) -> Option<usize> {
-    len.checked_add(alignment.saturating_sub(Heap::GRAIN))
+    len.max(1).checked_add(alignment.saturating_sub(Heap::GRAIN))
 }
 
 #[derive(Default)]

@@ -24,19 +24,10 @@ pub(crate) struct Exposed {
 unsafe impl Send for Exposed {}
 
 impl Exposed {
-    fn guard(&self) -> Guard {
-        loop {
-            match self.control.try_guard() {
-                Some(guard) => return guard,
-                None => std::thread::yield_now(),
-            }
-        }
-    }
-
-    fn contains(&self, runs: &[Run]) -> bool {
+    /// A dynamic window needs its guard for this.
+    fn contains(&self, runs: &[Run], guard: Option<&mut Guard>) -> bool {
         let Some(memory) = self.memory else {
-            let mut guard = self.guard();
-            return runs.iter().all(|run| guard.covers(run.address, run.len));
+            return guard.is_some_and(|guard| runs.iter().all(|run| guard.covers(run.address, run.len)));
         };
         runs.iter().all(|run| lies_in(run.address.wrapping_sub(memory.ptr.addr()), run.len, memory.len))
     }
@@ -53,6 +44,12 @@ pub(crate) fn lies_in(offset: usize, len: usize, size: usize) -> bool {
 pub struct Registry(Arc<Mutex<FxHashMap<u64, Exposed>>>);
 
 impl Registry {
+    /// Whether any of `addresses` is in a window, or may be attached to one.
+    pub fn may_expose(&self, addresses: &std::ops::Range<usize>) -> bool {
+        let overlaps = |it: Piece| it.ptr.addr() < addresses.end && addresses.start < it.ptr.addr() + it.len;
+        self.windows().values().any(|window| window.memory.is_none_or(overlaps))
+    }
+
     pub(crate) fn windows(&self) -> MutexGuard<'_, FxHashMap<u64, Exposed>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -63,17 +60,25 @@ pub struct Service {
     registry: Registry,
     runs: Vec<Run>,
     replies: Vec<(Peer, Vec<u8>)>,
+    /// Requests that found a guard taken, and those behind them from the same origins. The service must not
+    /// wait for a guard, since its holder may be waiting for the service.
+    postponed: Vec<(Peer, Vec<u8>)>,
 }
 
 impl Service {
     /// Serves the windows in `registry`.
     pub fn new(registry: Registry) -> Self {
-        Self { registry, runs: Vec::new(), replies: Vec::new() }
+        Self { registry, runs: Vec::new(), replies: Vec::new(), postponed: Vec::new() }
     }
 
     /// Polls the service endpoint and answers. Says whether anything happened.
     pub fn step<B: Btl>(&mut self, link: &mut Link<B>) -> Result<bool> {
-        let active = link.poll(self)?;
+        let postponed = std::mem::take(&mut self.postponed);
+        if !postponed.is_empty() {
+            std::thread::yield_now();
+            postponed.iter().try_for_each(|(origin, frame)| self.frame(*origin, frame))?;
+        }
+        let active = link.poll(self)? || !postponed.is_empty();
         for (origin, reply) in self.replies.drain(..) {
             if reply.len() > link.btl.limits(origin).frame {
                 return Err(Error::malformed("length of a one-sided request", origin));
@@ -83,8 +88,8 @@ impl Service {
         Ok(active)
     }
 
-    /// `None` if the frame is malformed.
-    fn serve(&mut self, from: Peer, frame: &[u8]) -> Option<()> {
+    /// `None` if the frame is malformed, and false if it must be served later.
+    fn serve(&mut self, from: Peer, frame: &[u8]) -> Option<bool> {
         let (mut header, rest) = Header::split(frame)?;
         let action = header.action()?;
         let (runs, input) = rest.split_at_checked(usize::from(header.runs) * size_of::<Run>())?;
@@ -105,9 +110,16 @@ impl Service {
 
         let mut old = Vec::new();
         header.kind = kind::DONE;
-        match (action, self.registry.windows().get(&header.window)) {
+        let windows = self.registry.windows();
+        let window = windows.get(&header.window);
+        let guarded = window.filter(|window| window.memory.is_none() || matches!(action, Action::Update(_)));
+        let mut guard = guarded.and_then(|window| window.control.try_guard());
+        if guarded.is_some() && guard.is_none() {
+            return Some(false);
+        }
+        match (action, window) {
             (Action::Flush, _) => {}
-            (_, Some(window)) if window.contains(runs) => {
+            (_, Some(window)) if window.contains(runs, guard.as_mut()) => {
                 // SAFETY: the request is well formed, and its runs lie in a window that is still listed.
                 old = unsafe { perform(action, window, runs, input) };
             }
@@ -118,14 +130,15 @@ impl Service {
         if header.wants_reply != 0 || header.kind == kind::OUTSIDE {
             self.replies.push((from, [bytemuck::bytes_of(&header), &old].concat()));
         }
-        Some(())
+        Some(true)
     }
 }
 
 /// Returns what was read.
 ///
 /// # Safety
-/// The runs lie in `window`, and their shape and `input` suit the action.
+/// The runs lie in `window`, and their shape and `input` suit the action. For an update, the caller holds
+/// the guard.
 unsafe fn perform(action: Action, window: &Exposed, runs: &[Run], input: &[u8]) -> Vec<u8> {
     let start = |run: &Run| with_exposed_provenance_mut::<u8>(run.address);
     let read = || {
@@ -153,7 +166,6 @@ unsafe fn perform(action: Action, window: &Exposed, runs: &[Run], input: &[u8]) 
         Action::Put => write(input),
         Action::Get => return read(),
         Action::Update(update) => {
-            let _guard = window.guard();
             let old = read();
             let mut new = old.clone();
             if update.apply(input, &mut new) {
@@ -170,10 +182,46 @@ unsafe fn perform(action: Action, window: &Exposed, runs: &[Run], input: &[u8]) 
 
 impl Sink for Service {
     fn frame(&mut self, from: Peer, bytes: &[u8]) -> Result<()> {
-        self.serve(from, bytes).ok_or_else(|| Error::malformed("one-sided request", from))
+        if self.postponed.iter().any(|&(origin, _)| origin == from)
+            || !self.serve(from, bytes).ok_or_else(|| Error::malformed("one-sided request", from))?
+        {
+            self.postponed.push((from, bytes.to_vec()));
+        }
+        Ok(())
     }
 
     fn completed(&mut self, _: Token, _: Result<u64>) -> Result<()> {
         Err(Error::failed("a service endpoint completed an operation that it never began"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weft_datatype::Basic;
+    use weft_datatype::reduce::{Op, kernel};
+    use weft_transport::Segment;
+    use weft_transport::sim::{Config, endpoints};
+
+    use super::*;
+
+    #[test]
+    fn a_taken_guard_holds_up_only_the_origins_that_need_it() {
+        let (page, registry) = (Segment::private(1).unwrap(), Registry::default());
+        // SAFETY: the page is zeroed and aligned, and outlives the service.
+        let control = unsafe { Control::new(std::ptr::NonNull::new(page.piece().ptr).unwrap(), false) };
+        registry.windows().insert(0, Exposed { memory: Some(page.piece()), control });
+        let (mut service, guard) = (Service::new(registry), control.try_guard());
+        let update = Action::Update(Update::Reduce(kernel(Op::Sum, Basic::Int).unwrap()));
+        for (origin, action) in [(0, update), (0, Action::Flush), (1, Action::Flush)] {
+            let mut header = Header::request(action);
+            header.wants_reply = 1;
+            service.frame(Peer(origin), bytemuck::bytes_of(&header)).unwrap();
+        }
+        let mut link = Link::new(endpoints(3, Config::PROMPT).remove(2));
+        service.step(&mut link).unwrap();
+        assert_eq!(link.frames().0, 1);
+        drop(guard);
+        service.step(&mut link).unwrap();
+        assert_eq!(link.frames().0, 3);
     }
 }

@@ -3,8 +3,9 @@
 //! They are moved, in place, onto memory that peers can map. A forked child would share that memory with
 //! its parent, so it gets a private copy, taken before the fork: later, it would see the parent's writes.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::OnceLock;
@@ -73,8 +74,24 @@ static PRIVATE: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// The copies for the child of the fork that this thread is making.
-    static COPIES: RefCell<Vec<*mut c_void>> = const { RefCell::new(Vec::new()) };
+    /// It has no destructor, since an exit handler may fork after those have run.
+    static COPIES: ManuallyDrop<Cell<Vec<*mut c_void>>> = const { ManuallyDrop::new(Cell::new(Vec::new())) };
 }
+
+static HANDLES_FORKS: AtomicBool = AtomicBool::new(false);
+
+/// Registers the fork handlers when the library is loaded, before the program can register its own. So the
+/// copy is taken after those have prepared, and is in place before they write variables in the child.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn register() {
+        // SAFETY: the handlers are sound at any fork, and do nothing until variables have moved.
+        let status = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        HANDLES_FORKS.store(status == 0, Relaxed);
+    }
+    register
+};
 
 /// Whether the process has a thread, besides the caller, that may run the program's code.
 pub fn has_other_threads() -> bool {
@@ -90,6 +107,9 @@ pub fn has_other_threads() -> bool {
 /// # Safety
 /// The ranges are those of [`Image::find`], and no other thread writes to them during the call.
 pub unsafe fn share(btl: &mut impl Btl, variables: &[Range<usize>]) -> Result<Vec<Piece>> {
+    if !HANDLES_FORKS.load(Relaxed) {
+        return Err(Error::refused("there is no handler for forks"));
+    }
     let page = page_size();
     let prepare = |range: &Range<usize>| {
         let pages = range.start / page * page..range.end.next_multiple_of(page);
@@ -97,10 +117,7 @@ pub unsafe fn share(btl: &mut impl Btl, variables: &[Range<usize>]) -> Result<Ve
     };
     let prepared = variables.iter().map(prepare).collect::<Result<_>>()?;
     MOVED.set(prepared).map_err(|_| Error::failed("the program's variables are shared already"))?;
-    // SAFETY: the handlers are sound at any fork.
-    if unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) } != 0 {
-        return Err(Error::failed("cannot register a fork handler: out of memory"));
-    }
+
     let views = moved().iter().zip(variables).map(|(moved, range)| {
         // SAFETY: the caller's promise.
         unsafe { moved.take_over() }
@@ -166,18 +183,19 @@ impl Moved {
 }
 
 extern "C" fn before_fork() {
-    COPIES.set(moved().iter().map(|moved| moved.copy().unwrap_or(null_mut())).collect());
+    COPIES
+        .with(|copies| copies.set(moved().iter().map(|moved| moved.copy().unwrap_or(null_mut())).collect()));
 }
 
 extern "C" fn in_parent() {
-    for (moved, copy) in moved().iter().zip(COPIES.take()).filter(|(_, copy)| !copy.is_null()) {
+    for (moved, copy) in moved().iter().zip(COPIES.with(|it| it.take())).filter(|(_, copy)| !copy.is_null()) {
         // SAFETY: `before_fork` mapped it, and only the child uses it.
         let _ = unsafe { munmap(copy, moved.pages.len()) };
     }
 }
 
 extern "C" fn in_child() {
-    for (moved, copy) in moved().iter().zip(COPIES.take()) {
+    for (moved, copy) in moved().iter().zip(COPIES.with(|it| it.take())) {
         let (len, to) = (moved.pages.len(), moved.start().cast());
         // SAFETY: the copy has the same bytes as the pages that it replaces, and this is the only thread.
         if copy.is_null() || unsafe { mremap_fixed(copy, len, len, MremapFlags::MAYMOVE, to) }.is_err() {
@@ -189,5 +207,5 @@ extern "C" fn in_child() {
             }
         }
     }
-    PRIVATE.store(true, Relaxed);
+    PRIVATE.store(MOVED.get().is_some(), Relaxed);
 }

@@ -163,17 +163,13 @@ unsafe extern "C" fn weft_shmem_watch(
                 _ if pending.peek().is_none() => {}
                 Quorum::Any => look(engine, wait, || {
                     // Each search starts after the last find, so that no variable is passed over for ever.
-                    let last = state
-                        .last_found
-                        .get()
-                        .filter(|last| last.0 == variables)
-                        .map_or(usize::MAX, |last| last.1);
+                    let last = state.last_found.borrow().get(&variables).copied().unwrap_or(usize::MAX);
                     let (later, earlier) =
                         (pending.clone().filter(|&i| i > last), pending.clone().filter(|&i| i <= last));
                     result = later
                         .chain(earlier)
                         .find(&mut met)
-                        .inspect(|&i| state.last_found.set(Some((variables, i))))
+                        .inspect(|&i| _ = state.last_found.borrow_mut().insert(variables, i))
                         .unwrap_or(result);
                     result != usize::MAX
                 }),

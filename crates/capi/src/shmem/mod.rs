@@ -9,10 +9,11 @@ mod collectives;
 mod setup;
 mod teams;
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::{CStr, c_char};
 use std::ptr::NonNull;
 
+use rustc_hash::FxHashMap;
 use weft_engine::shmem::{Shmem, Shortcut};
 use weft_engine::{Engine, Entered, Face, Guarded, Result, error};
 
@@ -27,8 +28,8 @@ struct State {
     handles: teams::Handles,
     shortcuts: Vec<Shortcut>,
     thread_level: Cell<i32>,
-    /// The array in which a wait for any variable last found one, and its index.
-    last_found: Cell<Option<(*mut u8, usize)>>,
+    /// By array: the index that a wait for any of its variables last found.
+    last_found: RefCell<FxHashMap<*mut u8, usize>>,
     pid: u32,
 }
 

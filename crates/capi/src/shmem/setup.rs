@@ -56,7 +56,7 @@ fn init(gate: &Entered, requested: c_int) -> Result<c_int> {
         handles,
         shortcuts,
         thread_level: requested.into(),
-        last_found: None.into(),
+        last_found: Default::default(),
         pid: std::process::id(),
     };
     let State { shmem, shortcuts, .. } = STATE.get(gate).get_or_init(|| state);
@@ -77,14 +77,15 @@ fn init(gate: &Entered, requested: c_int) -> Result<c_int> {
             me: shmem.world().my_pe() as c_int,
             all_mapped: shmem.is_all_mapped(),
         };
-        on_exit(finalize_at_exit, std::ptr::null_mut());
+        on_exit(finalize_at_exit, std::ptr::without_provenance_mut(std::process::id() as usize));
     }
     Ok(requested)
 }
 
 /// Programs from before `shmem_finalize` just return from `main`.
-extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
-    if status == 0 {
+extern "C" fn finalize_at_exit(status: c_int, pid: *mut c_void) {
+    // A forked child must not even enter the gate, which a thread that it lacks may hold.
+    if status == 0 && pid.addr() == std::process::id() as usize {
         // SAFETY: a program does not exit while another of its threads is in a call.
         unsafe { weft_shmem_finalize(c"exit".as_ptr()) }
     }

@@ -90,7 +90,9 @@ static void waits(void) {
     CHECK(shmem_test(flags, SHMEM_CMP_LT, 0) && shmem_test((unsigned *)flags, SHMEM_CMP_GT, 9));
     CHECK(!shmem_test_all(flags, 3, NULL, SHMEM_CMP_EQ, 5) && shmem_test_all(flags, 3, all, SHMEM_CMP_EQ, 5));
     CHECK_EQ(shmem_wait_until_any(flags, 3, ignored, SHMEM_CMP_EQ, 5), 2);
+    CHECK_EQ(shmem_test_any(&flags[1], 2, NULL, SHMEM_CMP_EQ, 5), 0);
     CHECK_EQ(shmem_wait_until_any(flags, 3, NULL, SHMEM_CMP_EQ, 5), 1);
+    CHECK_EQ(shmem_test_any(&flags[1], 2, NULL, SHMEM_CMP_EQ, 5), 1);
     CHECK(shmem_wait_until_any(flags, 3, all, SHMEM_CMP_EQ, 5) == SIZE_MAX);
     CHECK(shmem_wait_until_some_vector(flags, 3, indices, NULL, SHMEM_CMP_EQ, values) == 2 && indices[1] == 2);
     CHECK(shmem_int_fadd(flags, 2, me) == -1 && shmem_swap(flags, 0, me) == 1);
@@ -98,8 +100,11 @@ static void waits(void) {
 
 int main(int argc, char **argv) {
     int mpi_first = argc > 1 && !strcmp(argv[1], "mpi-first"), sum;
-    if (mpi_first) MPI_Init(NULL, NULL);
+    MPI_Win win;
+    if (mpi_first) MPI_Init(NULL, NULL), MPI_Win_create(from, sizeof from, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
     start_pes(0);
+    /* Variables that a window holds are not moved. */
+    if (mpi_first) CHECK(!shmem_ptr(from, !_my_pe())), MPI_Win_free(&win);
     me = _my_pe(), pes = _num_pes();
     if (argc > 1 && !strcmp(argv[1], "full")) {
         CHECK(!shmem_malloc(2 << 20) && shmem_malloc(1 << 20));

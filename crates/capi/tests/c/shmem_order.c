@@ -1,5 +1,6 @@
 /* Atomics lose no update, whatever route each PE has; data is there when its flag is; locks exclude; a forked
  * child has variables of its own. The argument is the number of rounds. */
+#include <pthread.h>
 #include <shmem.h>
 
 #include "stop.h"
@@ -53,6 +54,18 @@ static void pass_around(int rounds, int me, int pes) {
     shmem_free(data);
 }
 
+static int is_child;
+
+static void mark_child(void) { is_child = 1; }
+
+static void fork_at_exit(void) {
+    if (is_child) return;
+    int status;
+    pid_t child = fork();
+    if (child == 0) _exit(0);
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
 static void fork_apart(int me, int pes) {
     static volatile int mine;
     int status, pipes[2];
@@ -63,18 +76,20 @@ static void fork_apart(int me, int pes) {
         char go;
         int intact = read(pipes[0], &go, 1) == 1 && mine == 1 && untouched[1 << 20] == 1 && !untouched[2 << 20];
         mine = untouched[0] = 3;
-        exit(!intact);
+        exit(!intact || !is_child);
     }
     mine = 2;
     CHECK_EQ(write(pipes[1], "", 1), 1);
     CHECK(waitpid(child, &status, 0) == child && status == 0);
-    CHECK(mine == 2 && !untouched[0]);
+    CHECK(mine == 2 && !is_child && !untouched[0]);
     shmem_barrier_all();
     CHECK_EQ(shmem_int_g((int *)&mine, (me + 1) % pes), 2);
 }
 
 int main(int argc, char **argv) {
     int rounds = argc > 1 ? atoi(argv[1]) : 300;
+    pthread_atfork(NULL, NULL, mark_child);
+    atexit(fork_at_exit);
     shmem_init();
     count(rounds, shmem_n_pes());
     pass_around(rounds, shmem_my_pe(), shmem_n_pes());

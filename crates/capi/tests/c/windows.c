@@ -99,7 +99,17 @@ int main(void) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     for (int flavor = 0; flavor < FLAVORS; flavor++) exercise(flavor);
 
-    void *memory;
+    void *memory, *blocks[3];
+    MPI_Info aligned;
+    MPI_Info_create(&aligned);
+    MPI_Info_set(aligned, "mpi_minimum_memory_alignment", "128");
+    MPI_Alloc_mem(64, MPI_INFO_NULL, &blocks[0]);
+    MPI_Alloc_mem(0, aligned, &blocks[1]);
+    MPI_Alloc_mem(64, MPI_INFO_NULL, &blocks[2]);
+    CHECK((size_t)blocks[1] % 128 == 0 && blocks[1] != blocks[2]);
+    for (int i = 0; i < 3; i++) MPI_Free_mem(blocks[i]);
+    MPI_Info_free(&aligned);
+
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     CHECK_EQ(MPI_Free_mem(&memory), MPI_ERR_BASE);
     CHECK_EQ(MPI_Win_allocate(rank ? 8 : (MPI_Aint)1 << 60, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &win),

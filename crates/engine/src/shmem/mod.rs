@@ -23,7 +23,7 @@ pub use weft_osc_shmem::{Amo, AmoOp};
 
 use crate::comm::Reserved;
 use crate::osc::{Atomics, set_dumped};
-use crate::{Comm, Engine, Result, error};
+use crate::{Comm, Engine, Face, Result, error};
 
 /// Symmetric addresses of this PE, and the window that leads to their likes.
 struct Region {
@@ -39,6 +39,16 @@ impl Region {
         let window = unsafe { engine.open_window(world, memory, Atomics::Words) }?;
         Ok(Rc::new(Self { addresses: start..start + window.size_at(world.rank() as usize), window }))
     }
+}
+
+/// Whether nothing else can write `variables` now, or holds their pages: no thread of the program, no MPI
+/// window, and no message under way. Such a write would be lost if they moved.
+fn is_undisturbed(engine: &Engine, variables: &[Range<usize>]) -> bool {
+    let core = engine.core();
+    let has_mpi = engine.is_open(Face::World) || engine.is_open(Face::Session);
+    (!has_mpi || (core.pml.is_idle() && core.link.is_idle() && core.osc.is_idle()))
+        && !variables.iter().any(|range| core.osc.registry().may_expose(range))
+        && !statics::has_other_threads()
 }
 
 /// Symmetric memory that can be reached with no call into the engine.
@@ -83,10 +93,10 @@ impl Shmem {
             ptr: std::ptr::with_exposed_provenance_mut(range.start),
             len: range.len(),
         };
-        // A write by another thread during the move would be lost. Variables that stay are reached as any
-        // private memory is: more slowly.
-        let moves = comm.size() > 1 && !image.variables.is_empty() && !statics::has_other_threads();
-        // SAFETY: there is no other thread that knows the program's variables.
+        // Variables that stay are reached as any private memory is: more slowly.
+        let moves =
+            comm.size() > 1 && !image.variables.is_empty() && is_undisturbed(engine, &image.variables);
+        // SAFETY: nothing else writes the program's variables.
         let moved = moves.then(|| unsafe { statics::share(&mut engine.core().link.btl, &image.variables) });
         let views = match moved {
             Some(Ok(views)) => views,
