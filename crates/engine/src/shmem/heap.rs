@@ -77,16 +77,16 @@ impl Symmetric {
 
 impl Shmem {
     /// A barrier at which all PEs must name the same `arguments`. Says whether `failed` holds on any.
-    fn agree(&self, engine: &Engine, [first, second]: [usize; 2], failed: bool) -> Result<bool> {
+    fn agree(&self, engine: &Engine, [a, b, c]: [usize; 3], failed: bool) -> Result<bool> {
         self.quiet(engine);
-        let mine = [first, !first, second, !second, failed.into()].map(|value| value as u64);
+        let mine = [a, !a, b, !b, c, !c, failed.into()].map(|value| value as u64);
         let highest = engine.highest(self.world.comm(), mine)?;
         ensure!(
-            highest[..4] == mine[..4],
+            highest[..6] == mine[..6],
             NotSame,
             "the PEs passed different arguments; every PE must make the same calls on the symmetric heap"
         );
-        Ok(highest[4] != 0)
+        Ok(highest[6] != 0)
     }
 
     /// Says, on one PE, why all get no memory.
@@ -129,13 +129,16 @@ impl Shmem {
             // SAFETY: the part has just been allocated.
             unsafe { used.ptr.write_bytes(0, used.len) };
         }
-        match (self.agree(engine, [len, alignment], !committed)?, offset) {
+        let failed = self.agree(engine, [len, alignment, offset.unwrap_or(usize::MAX)], !committed);
+        if let Some(offset) = offset.filter(|_| !matches!(failed, Ok(false))) {
+            heap.parts.borrow_mut().free(offset);
+        }
+        match (failed?, offset) {
             (false, Some(offset)) => {
                 self.extend(engine, (offset + len).next_multiple_of(Heap::GRAIN))?;
                 Ok(heap.part(offset, len).ptr)
             }
-            (_, Some(offset)) => {
-                heap.parts.borrow_mut().free(offset);
+            (_, Some(_)) => {
                 self.decline(engine, len, format_args!("a host cannot commit them; see vm.overcommit_ratio"))
             }
             _ if alignable => self.decline(
@@ -155,7 +158,7 @@ impl Shmem {
     pub fn free(&self, engine: &Engine, start: *mut u8) -> Result {
         if !start.is_null() {
             let (offset, _) = self.heap.find(start)?;
-            self.agree(engine, [offset, 0], false)?;
+            self.agree(engine, [offset, 0, 0], false)?;
             self.heap.parts.borrow_mut().free(offset);
         }
         Ok(())
@@ -170,11 +173,13 @@ impl Shmem {
         let (offset, old) = self.heap.find(start)?;
         let resized = self.heap.parts.borrow_mut().resize(offset, len);
         let committed = resized && commit(self.heap.part(offset, len)).is_ok();
-        if !self.agree(engine, [offset, len], !committed)? {
+        let failed = self.agree(engine, [offset, len, 0], !committed);
+        if let Ok(false) = failed {
             self.extend(engine, (offset + len).next_multiple_of(Heap::GRAIN))?;
             return Ok(start);
         }
         self.heap.parts.borrow_mut().resize(offset, old);
+        failed?;
         let moved = self.allocate(engine, len, 1, false)?;
         if !moved.is_null() {
             // SAFETY: both are allocations of at least this length, and no PE uses them until the next barrier.
