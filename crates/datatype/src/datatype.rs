@@ -40,8 +40,8 @@ impl Datatype {
         if depth > MAX_DEPTH {
             return Err(Error::TooDeep);
         }
-        let typemap = constructor.typemap()?;
-        let (lb, extent) = typemap.totals.bounds()?;
+        let mut typemap = constructor.typemap()?;
+        let (lb, extent) = typemap.totals.settle_bounds()?;
         let dense = matches!(typemap.layout, Layout::Run(size) if size == 0 || size as isize == extent);
         let instances = Repeat::of(&typemap.layout, extent);
         let element = constructor.element();

@@ -21,6 +21,8 @@ pub(crate) struct Totals {
     alignment: usize,
     /// The lowest byte of data, and the one after the highest.
     pub data: Option<(isize, isize)>,
+    /// The end of the padding that inner types were given.
+    padded_end: Option<isize>,
     lb_marker: Option<isize>,
     ub_marker: Option<isize>,
 }
@@ -48,6 +50,7 @@ impl Totals {
             external32_size: count * self.external32_size,
             alignment: self.alignment,
             data: self.data.map(|(start, end)| Ok((add(start, low)?, add(end, high)?))).transpose()?,
+            padded_end: self.padded_end.map(|end| add(end, high)).transpose()?,
             lb_marker: self.lb_marker.map(|lb| add(lb, low)).transpose()?,
             ub_marker: self.ub_marker.map(|ub| add(ub, high)).transpose()?,
         })
@@ -60,21 +63,24 @@ impl Totals {
             external32_size: self.external32_size + other.external32_size,
             alignment: self.alignment.max(other.alignment),
             data: either(self.data, other.data, |a, b| (a.0.min(b.0), a.1.max(b.1))),
+            padded_end: either(self.padded_end, other.padded_end, isize::max),
             lb_marker: either(self.lb_marker, other.lb_marker, isize::min),
             ub_marker: either(self.ub_marker, other.ub_marker, isize::max),
         })
     }
 
-    /// The lower bound and the extent. Without an upper marker the extent is padded to the alignment.
-    pub fn bounds(&self) -> Result<(isize, isize), Error> {
+    /// The lower bound and the extent. Without an upper marker the extent is padded to the alignment,
+    /// and types that are built on this one keep room for that padding.
+    pub fn settle_bounds(&mut self) -> Result<(isize, isize), Error> {
         let (start, end) = self.data.unzip();
         end.unwrap_or(0).checked_sub(start.unwrap_or(0)).ok_or(Error::Overflow)?;
         let lb = self.lb_marker.or(either(start, self.ub_marker, isize::min)).unwrap_or(0);
+        let end = either(end, self.padded_end, isize::max);
         let ub = self.ub_marker.or(either(end, self.lb_marker, isize::max)).unwrap_or(0);
         let mut extent = ub.checked_sub(lb).ok_or(Error::Overflow)?;
         if self.ub_marker.is_none() {
             extent = add(extent, (-extent).rem_euclid(self.alignment.max(1) as isize))?;
-            add(lb, extent)?;
+            self.padded_end = self.data.and(Some(add(lb, extent)?));
         }
         Ok((lb, extent))
     }

@@ -188,8 +188,19 @@ impl Request {
     pub fn cancel(&self, engine: &Engine) -> Result {
         match self {
             Self::Message(id) => {
-                let Core { link, pml, .. } = &mut *engine.core();
-                engine.survive(pml.cancel(link, *id));
+                {
+                    let Core { link, pml, .. } = &mut *engine.core();
+                    engine.survive(pml.cancel(link, *id));
+                }
+                // A rank can decide about a send to itself at once, and programs rely on that.
+                while engine.core().pml.destination(*id) == Some(engine.me()) {
+                    engine.stirred.set(false);
+                    engine.poll();
+                    if !engine.stirred.get() {
+                        break;
+                    }
+                }
+                engine.stir();
                 Ok(())
             }
             Self::Other(operation) => operation.cancel(engine),

@@ -404,6 +404,11 @@ impl Pml {
         Ok(())
     }
 
+    /// The peer of a request, if it is an unfinished send.
+    pub fn destination(&mut self, id: RequestId) -> Option<Peer> {
+        if let State::Sending(send) = &self.requests.find(id)?.state { Some(send.peer) } else { None }
+    }
+
     /// What has been sent to `peer`.
     pub fn traffic(&self, peer: Peer) -> Traffic {
         self.lanes[peer.index()].traffic

@@ -52,3 +52,8 @@ fn a_message_passes_4_gib() {
 fn ranks_may_end_in_any_way_once_they_have_finalized() {
     assert_eq!(Program::build("tests/c/endings.c").run(3, &[]).succeeds().stdout, "done\n");
 }
+
+#[test]
+fn cancelling_a_send_to_oneself_is_decided_at_once() {
+    Program::build("tests/c/cancel.c").run(1, &[]).succeeds();
+}

@@ -9,6 +9,8 @@ use weft_datatype::{
 enum Entry {
     Data(Basic),
     Marker(Marker),
+    /// The padded end of an inner type.
+    End,
 }
 
 #[derive(Clone, Default)]
@@ -41,6 +43,7 @@ impl Model {
         }
         let ends =
             self.data().map(|(at, basic)| at + basic.size() as isize).chain(self.markers(Marker::Lb).min());
+        let ends = ends.chain(self.0.iter().filter(|(_, entry)| *entry == Entry::End).map(|&(at, _)| at));
         let alignment = self.data().map(|(_, basic)| basic.alignment()).max().unwrap_or(1);
         ((ends.max().unwrap_or(0) - self.lb()) as usize).next_multiple_of(alignment) as isize
     }
@@ -76,6 +79,14 @@ impl Model {
     }
 
     pub fn of(datatype: &Datatype) -> Self {
+        let mut model = Self::unpadded(datatype);
+        if model.data().next().is_some() {
+            model.0.push((model.lb() + model.extent(), Entry::End));
+        }
+        model
+    }
+
+    fn unpadded(datatype: &Datatype) -> Self {
         let inners: Vec<_> = datatype.constructor().types().iter().map(Self::of).collect();
         let inner = &inners.first().cloned().unwrap_or_default();
         let unit = match datatype.constructor() {

@@ -11,7 +11,9 @@ pub fn MPI_Comm_create_errhandler(
     errhandler.give(Handler::create(cx.gate(), Kind::Comm, comm_errhandler_fn)?)
 }
 
-pub fn MPI_Comm_set_errhandler(cx: &Call, comm: CommArg, errhandler: MPI_Errhandler) -> Result {
+/// Bindings call this as soon as `MPI_Comm_idup` returns, so the communicator need not be ready.
+pub fn MPI_Comm_set_errhandler(cx: &Call, comm: MPI_Comm, errhandler: MPI_Errhandler) -> Result {
+    let comm = CommObject::find(cx.gate(), comm, "comm")?;
     comm.handler.set(Handler::find(cx.gate(), errhandler, Some(Kind::Comm))?);
     Ok(())
 }
@@ -34,7 +36,7 @@ pub fn MPI_Errhandler_create(
 }
 
 pub fn MPI_Errhandler_set(cx: &Call, comm: CommArg, errhandler: MPI_Errhandler) -> Result {
-    MPI_Comm_set_errhandler(cx, comm, errhandler)
+    MPI_Comm_set_errhandler(cx, comm.handle, errhandler)
 }
 
 pub fn MPI_Errhandler_get(cx: &Call, comm: CommArg, errhandler: Out<MPI_Errhandler>) -> Result {
