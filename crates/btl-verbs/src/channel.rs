@@ -66,6 +66,8 @@ pub struct Channel {
     duties: VecDeque<Duty>,
     posted: u32,
     unsignalled: u32,
+    /// The send buffers that its requests hold.
+    slots: u32,
 }
 
 impl Channel {
@@ -83,13 +85,19 @@ impl Channel {
             duties,
             posted: 0,
             unsignalled: 0,
+            slots: 0,
         }
     }
 
-    /// Whether a request can be posted, with a send buffer if it wants one.
+    /// Whether a request can be posted, with a send buffer if it wants one. A peer that does not
+    /// receive holds half of the buffers at most, so that the others are still served.
     #[inline(always)]
     pub fn has_room(&self, pool: &Pool) -> bool {
-        self.ready && self.duties.len() < pool.queues.depth as usize && pool.room > 0 && !pool.free.is_empty()
+        self.ready
+            && self.duties.len() < pool.queues.depth as usize
+            && pool.room > 0
+            && !pool.free.is_empty()
+            && self.slots < pool.queues.send_slots / 2
     }
 
     /// Whether a completion is sure to come.
@@ -111,7 +119,9 @@ impl Channel {
         duty: Duty,
     ) -> io::Result<()> {
         self.unsignalled += 1;
-        let due = self.unsignalled >= SIGNAL_EVERY.min(pool.queues.depth / 2);
+        self.slots += u32::from(duty.slot.is_some());
+        let due = self.unsignalled >= SIGNAL_EVERY.min(pool.queues.depth / 2)
+            || self.slots > pool.queues.send_slots / 4;
         if due || flags & IBV_SEND_SIGNALED != 0 || pool.is_low() {
             (flags, self.unsignalled) = (flags | IBV_SEND_SIGNALED, 0);
         }
@@ -129,6 +139,7 @@ impl Channel {
         let later = self.posted.wrapping_sub(wr_id as u32);
         let duty = if self.duties.len() > later as usize { self.duties.pop_front() } else { None }?;
         pool.room += 1;
+        self.slots -= u32::from(duty.slot.is_some());
         pool.free.extend(duty.slot);
         Some(duty)
     }

@@ -52,7 +52,7 @@ pub struct Device {
     /// Whether an atomic returns the old value with its bytes reversed.
     pub(crate) reverses_atomics: bool,
     address: Address,
-    mtu: u8,
+    pub(crate) mtu: u8,
     rate: u32,
 }
 
@@ -160,6 +160,7 @@ impl Device {
             }
         }
         let pair = pair?;
+        self.inline = self.inline.min(pair.inline);
         if self.abilities.atomics {
             const OLD: u64 = 0x0102_0304_0506_07ff;
             let outcome = self.add_one(OLD, pair, &completions, &words);

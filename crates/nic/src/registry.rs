@@ -55,8 +55,8 @@ fn apart(a: &Range<usize>, b: &Range<usize>) -> bool {
 
 impl<H> Default for Registry<H> {
     fn default() -> Self {
-        // Half of a limit is left for buffers and windows.
-        let budget = memlock_limit().map_or(usize::MAX, |limit| limit / 2);
+        // Most of a limit is left for buffers, windows and connections.
+        let budget = memlock_limit().map_or(usize::MAX, |limit| limit / 4);
         Self { in_use: Slab::new(), cache: vec![], extents: vec![], watch: None, seen: 0, misses: 0, budget }
     }
 }
@@ -146,7 +146,8 @@ impl<H> Registry<H> {
             self.extents.clear();
         }
         if let Some(known) = self.extents.iter().find(|extent| covers(&extent.range, range)) {
-            return known.anonymous;
+            // Part of it may have been a hole when it was first watched, and been mapped since.
+            return known.anonymous && self.watch.is_some_and(|watch| watch.add(&known.range));
         }
         let Some(mut extent) = maps::extent(range) else { return false };
         extent.anonymous = extent.anonymous && self.watch.is_some_and(|watch| watch.add(&extent.range));
@@ -162,6 +163,12 @@ impl<H> Registry<H> {
     fn remember(&mut self, pinned: Arc<Pinned<H>>) {
         self.cache.retain(|old| !covers(&pinned.range, &old.range));
         self.cache.push(pinned);
+        self.give_up(0);
+    }
+
+    /// Leaves `room` more bytes of the memlock limit to something else.
+    pub fn give_up(&mut self, room: usize) {
+        self.budget = self.budget.saturating_sub(room);
         let mut bytes: usize = self.cache.iter().map(|pinned| pinned.range.len()).sum();
         while self.cache.len() > ENTRIES || bytes > self.budget {
             bytes -= self.cache.remove(0).range.len();

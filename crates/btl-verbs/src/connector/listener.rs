@@ -49,12 +49,15 @@ pub struct Listener {
     sending: [Option<Arc<AddressHandle>>; SENDS as usize],
     attributes: ibv_qp_attr,
     receives: u32,
+    /// Room for any datagram, since one that is too long would stop the queue pair.
+    room: usize,
 }
 
 impl Listener {
     pub fn new(device: &Device, receives: u32) -> Result<Self> {
         let completions = CompletionQueue::new(&device.context, SENDS + receives)?;
-        let buffers = Buffers::new(&device.context, SENDS + receives, SLOT, 0)?;
+        let each = HEADER + (128 << device.mtu);
+        let buffers = Buffers::new(&device.context, SENDS + receives, each, 0)?;
         let room = ibv_qp_cap {
             max_send_wr: SENDS,
             max_recv_wr: receives,
@@ -72,6 +75,7 @@ impl Listener {
                 sending: Default::default(),
                 attributes,
                 receives,
+                room: each,
             };
             listener.start().map(|()| listener)
         };
@@ -88,7 +92,7 @@ impl Listener {
     }
 
     /// Starts afresh under the same number. An error stops a queue pair, and one comes of any send
-    /// with no route, or of a stranger's datagram that is too long.
+    /// with no route on soft-RoCE.
     #[cold]
     fn restart(&mut self) -> io::Result<()> {
         self.pair.enter(IBV_QPS_RESET, &self.attributes, 0)?;
@@ -103,7 +107,7 @@ impl Listener {
 
     fn post_receive(&self, slot: u32) -> io::Result<()> {
         // SAFETY: the slot is read only between its completion and this call.
-        unsafe { self.pair.receive(slot.into(), self.buffers.entry(slot, SLOT)) }
+        unsafe { self.pair.receive(slot.into(), self.buffers.entry(slot, self.room)) }
     }
 
     /// Sends a greeting. False if the queue is full; and like any datagram it may be lost.

@@ -78,7 +78,8 @@ impl Verbs {
         }
         let pool = Pool::new(Buffers::new(context, queues.send_slots, FRAME, 0)?, queues);
         let beacon = Buffers::new(context, 1, 1, IBV_ACCESS_REMOTE_READ)?;
-        let listener = Listener::new(device, setup.ranks.clamp(16, 256))?;
+        let listener =
+            Listener::new(device, setup.ranks.clamp(16, if setup.is_service() { 16 } else { 64 }))?;
         let card = Card {
             secret: Secret::random()?,
             beacon: beacon.entry(0, 1).addr,

@@ -146,6 +146,7 @@ impl Verbs {
                     self.places.insert(pair.number, place);
                     self.channels.push(Channel::new(peer, &card, pair, buffers));
                     self.cards.insert(peer, card);
+                    self.registry.give_up(self.home.queues.connection_bytes());
                     self.stages[peer.index()] = Stage::Open(place);
                 }
                 News::Ready(peer) => {

@@ -117,6 +117,8 @@ pub struct QueuePair {
     _shared: Option<Arc<SharedQueue>>,
     post: unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int,
     pub number: u32,
+    /// The inline size that was granted. Some drivers accept any request, and grant none.
+    pub inline: u32,
 }
 
 impl QueuePair {
@@ -143,7 +145,14 @@ impl QueuePair {
             (Owned::new(raw, context.library.ibv_destroy_qp)?, (*raw).qp_num)
         };
         let post = context.operations().post_send.expect(PROVIDED);
-        Ok(Self { raw, completions: completions.clone(), _shared: shared.cloned(), post, number })
+        Ok(Self {
+            raw,
+            completions: completions.clone(),
+            _shared: shared.cloned(),
+            post,
+            number,
+            inline: wanted.cap.max_inline_data,
+        })
     }
 
     /// Moves to `state`, with those of `attributes` that `mask` names.

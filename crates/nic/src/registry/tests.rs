@@ -108,6 +108,8 @@ fn the_cache_keeps_to_its_budget_and_gives_way() {
     let (mut nic, buffers) = (Nic::new(), map(null_mut(), 9 * LEN));
     (0..8).for_each(|i| nic.warm(buffers.wrapping_add(i * LEN)));
     assert!(Arc::strong_count(&nic.live) <= 1 + 4);
+    nic.registry.give_up(2 * LEN);
+    assert!(Arc::strong_count(&nic.live) <= 1 + 2);
     nic.room = 1;
     assert!(nic.pins(buffers.wrapping_add(8 * LEN), LEN));
 }
