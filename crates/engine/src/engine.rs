@@ -126,7 +126,7 @@ impl Engine {
     fn start() -> Result<Self> {
         let job = Arc::new(Job::join().map_err(|why| error!(Other, "{why}"))?);
         // The other ranks wait for this one, so there is nobody to return an error to.
-        let runtime = Runtime::start(&job).unwrap_or_else(|why| job.abort(1, &why.to_string()));
+        let runtime = Runtime::start(&job).unwrap_or_else(|why| job.give_up(&why.to_string()));
         // SAFETY: the handler may run at any exit, and the library is never unloaded.
         unsafe { on_exit(leave_at_exit, std::ptr::without_provenance_mut(std::process::id() as usize)) };
         Ok(Self {
@@ -217,12 +217,17 @@ impl Engine {
         self.job.abort(status, &why.to_string())
     }
 
+    #[cold]
+    fn give_up(&self, why: impl Display) -> ! {
+        self.job.give_up(&why.to_string())
+    }
+
     /// Unwraps the result of a protocol, whose errors the job cannot outlive.
     #[inline(always)]
     pub fn survive<T>(&self, result: weft_transport::Result<T>) -> T {
         match result {
             Ok(value) => value,
-            Err(why) => self.abort(1, why),
+            Err(why) => self.give_up(why),
         }
     }
 

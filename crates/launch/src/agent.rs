@@ -23,11 +23,12 @@ fn serve(signals: &Signals) -> io::Result<u8> {
     let mut link =
         Link::new(io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?)?;
     let mut node: Option<Node> = None;
-    let mut done = false;
+    let (mut done, mut holding) = (false, false);
     while !(done && link.backlog() == 0) {
         let mut poller = Poller::new(signals);
-        link.watch(&mut poller, Source::Link(0), true);
-        node.iter().for_each(|node| node.watch(&mut poller, link.backlog() < BACKLOG));
+        link.watch(&mut poller, Source::Link(0));
+        node.iter_mut().for_each(|node| node.hold(holding || link.backlog() >= BACKLOG));
+        node.iter().for_each(|node| node.watch(&mut poller));
         let (mut orders, mut events) = (Vec::new(), Vec::new());
         for source in poller.wait()? {
             match (source, &mut node) {
@@ -56,6 +57,7 @@ fn serve(signals: &Signals) -> io::Result<u8> {
         for order in orders {
             match (order, &mut node) {
                 (Order::Start(share), None) => node = Some(Node::start(&share, Input::Relayed, &mut events)),
+                (Order::Hold(hold), _) => holding = hold,
                 (order, Some(node)) => node.obey(order, &mut events),
                 (_, None) => {}
             }

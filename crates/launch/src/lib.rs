@@ -7,7 +7,8 @@
 //!
 //! Nothing of a job outlives a `kill -9`. Heads and agents adopt the orphans of their ranks and end
 //! them. Each has a parent that does the same should it be killed, and each notices the end of that
-//! parent. An agent also stops when its input does.
+//! parent. An agent also stops when its input does. The exception is the head of [`run`] or [`output`],
+//! whose parent is the caller: if it is killed, the ranks die, but not what they started.
 //!
 //! ```
 //! use weft_launch::{Plan, Program};

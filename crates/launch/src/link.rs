@@ -111,10 +111,8 @@ impl Link {
         self.unsent.len()
     }
 
-    pub(crate) fn watch<'a>(&'a self, poller: &mut Poller<'a>, source: Source, receive: bool) {
-        if receive {
-            poller.readable(&self.input, source);
-        }
+    pub(crate) fn watch<'a>(&'a self, poller: &mut Poller<'a>, source: Source) {
+        poller.readable(&self.input, source);
         if !self.unsent.is_empty() {
             poller.writable(&self.output, source);
         }

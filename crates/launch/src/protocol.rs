@@ -33,6 +33,8 @@ pub(crate) enum Order {
     Signal(i32),
     /// The job is over: send every rank this signal, unless the terminal has already.
     End(Option<i32>),
+    /// Stop reading the ranks' output, because its reader is behind, or start again.
+    Hold(bool),
 }
 
 /// From a node to the head.

@@ -137,6 +137,15 @@ impl Job {
     ///
     /// It flushes the program's output, then [says](Self::say) `why`, unless that is empty.
     pub fn abort(&self, code: i32, why: &str) -> ! {
+        self.end(code, why, "")
+    }
+
+    /// Aborts with status 1 for an error that a peer's death can cause. That peer's status then counts.
+    pub fn give_up(&self, why: &str) -> ! {
+        self.end(1, why, " echo=1")
+    }
+
+    fn end(&self, code: i32, why: &str, extension: &str) -> ! {
         stdio::flush();
         if !why.is_empty() {
             self.say(why);
@@ -144,7 +153,10 @@ impl Job {
         let status = i32::from(exit_status(code));
         match &self.launcher {
             Launcher::None(_) => {}
-            Launcher::Pmi1(client) => drop(client.tell("abort", &format!("exitcode={status}"))),
+            Launcher::Pmi1(client) => {
+                let extension = if client.extended { extension } else { "" };
+                drop(client.tell("abort", &format!("exitcode={status}{extension}")));
+            }
             Launcher::Pmix(client) => client.abort(status),
         }
         // SAFETY: always safe. Exit handlers must not run, since they may wait for other ranks.

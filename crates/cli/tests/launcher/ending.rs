@@ -125,3 +125,30 @@ fn status_describes_a_running_job() {
     ask(std::process::id()).assert(1, "you have no mpiexec with process id");
     job.finish().assert(0, "");
 }
+
+#[test]
+fn a_ranks_own_abort_beats_an_echo_and_a_later_exit() {
+    for (first, second) in [
+        ("pmi cmd=abort exitcode=1 echo=1", "pmi cmd=abort exitcode=42"),
+        ("pmi cmd=abort exitcode=42", "exit 3"),
+    ] {
+        // One shell writes both, so that the second needs no new process within the grace period.
+        let script = format!("pmi() {{ echo \"$*\" >&$PMI_FD; }}; trap '' TERM; {first}; {second}");
+        Job::start(command("-n 1 bash -c", "").arg(script))
+            .finish()
+            .assert(42, "aborted the job with status 42");
+    }
+}
+
+#[test]
+fn a_time_limit_shows_the_table_after_a_finalized_rank_has_failed() {
+    let script = format!("{PMI} pmi cmd=finalize; [ $PMI_RANK = 0 ] && exit 5; sleep 600");
+    run("-n 2 --timeout 5", &script).assert(5, "exited with status 5").assert(5, "time limit of 5 s");
+}
+
+#[test]
+fn a_kill_by_name_spares_the_process_that_cleans_up() {
+    for hosts in HERE_AND_AWAY {
+        assert_eq!(run(&format!("{hosts} -n 1"), "cat /proc/$PPID/comm").lines(), ["job-keeper"]);
+    }
+}

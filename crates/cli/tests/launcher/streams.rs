@@ -89,3 +89,34 @@ fn a_reader_that_stalls_cannot_keep_the_job_alive() {
         job.finish();
     }
 }
+
+#[test]
+fn a_filter_may_finish_after_its_rank_has_failed() {
+    for hosts in HERE_AND_AWAY {
+        let ended = run(&format!("{hosts} -n 1"), "(sleep 0.1; echo reason) & exit 3");
+        assert_eq!(ended.assert(3, "exited").stdout, b"reason\n");
+    }
+}
+
+#[test]
+fn a_slow_reader_loses_nothing_that_a_filter_still_holds() {
+    for hosts in HERE_AND_AWAY {
+        let job =
+            Job::start(&mut command(&format!("{hosts} -n 1"), "yes $(printf '%0999d' 0) | head -n 5000 &"));
+        thread::sleep(Duration::from_millis(2500));
+        assert_eq!(job.finish().assert(0, "").stdout.len(), 5_000_000);
+    }
+}
+
+#[test]
+fn a_stalled_reader_does_not_hide_a_remote_failure() {
+    let mut job =
+        Job::start(&mut command("-host away,localhost", "[ $PMI_RANK = 1 ] && exec yes; read go; exit 3"));
+    job.line();
+    thread::sleep(Duration::from_millis(500));
+    writeln!(job.child.stdin.as_mut().unwrap()).unwrap();
+    eventually("the other rank to end", || {
+        (!job.processes().iter().any(|line| line == "yes\0")).then_some(())
+    });
+    job.finish().assert(3, "rank 0 (away) exited");
+}

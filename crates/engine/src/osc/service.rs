@@ -31,7 +31,7 @@ impl Thread {
         let shared = Arc::new(Shared::default());
         let theirs = shared.clone();
         let run = move || match serve(Service::new(registry), Link::new(endpoint), &theirs) {
-            Err(why) if !theirs.retired.load(Relaxed) => job.abort(1, &why.to_string()),
+            Err(why) if !theirs.retired.load(Relaxed) => job.give_up(&why.to_string()),
             _ => {}
         };
         // The thread inherits a mask that leaves every signal to the program's own threads.

@@ -66,6 +66,8 @@ struct Head<'a> {
     wants_input: bool,
     /// Someone wants the launcher gone, so it does not wait for a reader of its output.
     hurried: bool,
+    /// The last [`Order::Hold`].
+    holding: bool,
 }
 
 /// Runs a job to its end, and returns its status.
@@ -85,6 +87,7 @@ pub(crate) fn run(plan: &Plan, layout: &Layout, signals: &Signals) -> io::Result
         roll_call: Some(now + SLOW_HOST),
         wants_input: layout.sites[0].login.is_some(),
         hurried: false,
+        holding: false,
     };
     head.start()?;
     head.status = status::listen();
@@ -146,14 +149,14 @@ impl Head<'_> {
         let mut poller = Poller::new(signals);
         for (index, host) in self.hosts.iter().enumerate() {
             match host {
-                Host::Local(node) if !node.is_over() => node.watch(&mut poller, self.console.has_room()),
-                // Once the ranks are killed, what is left of their output has a bound.
-                Host::Remote(link) => {
-                    let receive = self.console.has_room() || matches!(self.phase, Phase::Killed { .. });
-                    link.watch(&mut poller, Source::Link(index), receive);
-                }
+                Host::Local(node) if !node.is_over() => node.watch(&mut poller),
+                Host::Remote(link) => link.watch(&mut poller, Source::Link(index)),
                 _ => {}
             }
+        }
+        // The local node's time may have run out just now, and then nothing would wake us.
+        if !self.has_live_host() {
+            return Ok(());
         }
         if self.wants_input {
             // Reading the terminal from the background would stop the job. Look again later.
@@ -199,6 +202,9 @@ impl Head<'_> {
                 let seconds = self.plan.timeout.unwrap_or_default().as_secs_f64();
                 let message =
                     format!("the job reached its time limit of {seconds} s\n{}", self.server.table());
+                if self.verdict.is_some() {
+                    self.console.say(&message);
+                }
                 self.fail(Verdict::new(TIMED_OUT, message));
             }
             Phase::Running if self.roll_call.take_if(|at| *at <= now).is_some() => self.name_silent_hosts(),
@@ -208,6 +214,14 @@ impl Head<'_> {
         }
         self.console.release_all(false);
         self.flush();
+        let full = !self.console.has_room();
+        if std::mem::replace(&mut self.holding, full) != full {
+            self.order_all(|_| Order::Hold(full));
+        }
+        self.has_live_host()
+    }
+
+    fn has_live_host(&self) -> bool {
         self.hosts.iter().any(|host| match host {
             Host::Local(node) => !node.is_over(),
             Host::Remote(_) => true,

@@ -111,7 +111,10 @@ impl Head<'_> {
             Effect::Reply(rank, line) => {
                 self.order(self.layout.site_of[rank as usize] as usize, Order::Reply { rank, line });
             }
-            Effect::Abort(status) => self.fail(Verdict::of_abort(&self.layout.name(rank), status)),
+            Effect::Abort { status, echo } => {
+self.verdict.take_if(|earlier| earlier.provisional && !echo && status != 0);
+self.fail(Verdict::of_abort(&self.layout.name(rank), status, echo));
+}
             Effect::Found(Finding::Deadlock) => {
                 let message = "deadlock: every rank is waiting, and no message is on its way";
                 self.fail(Verdict::new(1, format!("{message}\n{}", self.server.table())));

@@ -37,7 +37,11 @@ pub(crate) struct Member {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Effect {
     Reply(u32, String),
-    Abort(u8),
+    /// `echo` means that a peer's death may be the cause.
+    Abort {
+        status: u8,
+        echo: bool,
+    },
     Found(Finding),
     /// The rank broke the protocol, as this says.
     Refuse(String),
@@ -127,7 +131,8 @@ impl<'a> Server<'a> {
             }
             "abort" => {
                 member.stage = Stage::Aborted;
-                effects.push(Effect::Abort(exit_status(line.field("exitcode")?)));
+                let status = exit_status(line.field("exitcode")?);
+                effects.push(Effect::Abort { status, echo: line.field::<u8>("echo").is_ok() });
             }
             "weft_sweep" => {
                 reply(rank, &format!("weft_sweep number={}", self.sweeper.ask(rank, Instant::now())))

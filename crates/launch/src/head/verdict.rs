@@ -19,10 +19,10 @@ impl Verdict {
         Self { status, message, provisional: false }
     }
 
-    pub(super) fn of_abort(who: &str, status: u8) -> Self {
+    pub(super) fn of_abort(who: &str, status: u8, echo: bool) -> Self {
         let message =
             if status == 0 { String::new() } else { format!("{who} aborted the job with status {status}") };
-        Self { status, message, provisional: status != 0 }
+        Self { status, message, provisional: echo }
     }
 
     /// What is wrong with a rank's exit, if anything.

@@ -25,6 +25,9 @@ pub(crate) const BACKLOG: usize = 1 << 20;
 /// How long the pipes stay open after the last rank, for a `tee` or the like that it left behind.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// Each byte that comes in that time adds a microsecond to it, up to this much in all.
+const OVERTIME: Duration = Duration::from_secs(8);
+
 /// Reads that suffice to empty the largest pipe, and end even if something keeps filling it.
 const READS_TO_DRAIN: usize = 17;
 
@@ -73,8 +76,13 @@ pub(crate) struct Node {
     feed: Option<OwnedFd>,
     unfed: Vec<u8>,
     ending: bool,
+    killed: bool,
+    /// Since when the pipes have not been read. That time does not count towards `closing`.
+    held: Option<Instant>,
     /// When to stop waiting for pipes. Set once all ranks have exited.
     closing: Option<Instant>,
+    /// What is left of [`OVERTIME`].
+    overtime: Duration,
     _claims: Claims,
 }
 
@@ -98,7 +106,10 @@ impl Node {
             feed: None,
             unfed: Vec::new(),
             ending: false,
+            killed: false,
+            held: None,
             closing: None,
+            overtime: OVERTIME,
             _claims: claims,
         };
         let spawned = Spawner::new(share, input).and_then(|spawner| {
@@ -116,10 +127,10 @@ impl Node {
         node
     }
 
-    pub(crate) fn watch<'a>(&'a self, poller: &mut Poller<'a>, take_output: bool) {
+    pub(crate) fn watch<'a>(&'a self, poller: &mut Poller<'a>) {
         for (index, rank) in self.ranks.iter().enumerate() {
             for stream in [Stream::Stdout, Stream::Stderr] {
-                if let Some(pipe) = rank.pipes[stream as usize].as_ref().filter(|_| take_output) {
+                if let Some(pipe) = rank.pipes[stream as usize].as_ref().filter(|_| self.held.is_none()) {
                     poller.readable(pipe, Source::Pipe(index, stream));
                 }
             }
@@ -128,12 +139,36 @@ impl Node {
         if let Some(feed) = self.feed.as_ref().filter(|_| !self.unfed.is_empty()) {
             poller.writable(feed, Source::Feed);
         }
-        poller.wake_at(self.closing);
+        poller.wake_at(self.deadline());
+    }
+
+    /// Stops reading the ranks' output, or starts again.
+    pub(crate) fn hold(&mut self, hold: bool) {
+        if hold {
+            self.held.get_or_insert_with(Instant::now);
+        } else if let Some(since) = self.held.take() {
+            self.closing = self.closing.map(|closing| closing + since.elapsed());
+        }
+    }
+
+    /// When to give up on the pipes. Only a job that is being ended does so while they are held.
+    fn deadline(&self) -> Option<Instant> {
+        self.closing.filter(|_| self.held.is_none() || self.ending)
     }
 
     pub(crate) fn ready(&mut self, source: Source, events: &mut Vec<Event>) {
         match source {
-            Source::Pipe(index, stream) => _ = self.ranks[index].read(Some(stream), events),
+            Source::Pipe(index, stream) => {
+                let known = events.len();
+                self.ranks[index].read(Some(stream), events);
+                if let (Some(closing), Some(Event::Output { bytes, .. })) =
+                    (&mut self.closing, events.get(known))
+                {
+                    let earned = Duration::from_micros(bytes.len() as u64).min(self.overtime);
+                    self.overtime -= earned;
+                    *closing += earned;
+                }
+            }
             Source::Pmi(index) => _ = self.ranks[index].read(None, events),
             Source::Feed => match self.feed.as_ref().map(|feed| write(feed, &self.unfed)) {
                 Some(Ok(written)) => {
@@ -170,7 +205,9 @@ impl Node {
             Order::Signal(signal) => {
                 self.ranks.iter().filter_map(|rank| rank.pid).for_each(|pid| signals::send(pid, signal));
             }
+            Order::Hold(hold) => self.hold(hold),
             Order::End(signal) => {
+                self.killed |= signal == Some(libc::SIGKILL);
                 if !std::mem::replace(&mut self.ending, true) {
                     for rank in &mut self.ranks {
                         rank.prompted = rank.pid.is_some_and(|pid| !family::is_dying(pid));
@@ -189,12 +226,13 @@ impl Node {
         events.push(Event::Exited { rank: rank.rank, exit, prompted: rank.prompted });
         if self.ranks.iter().all(|rank| rank.pid.is_none()) {
             self.closing = Some(Instant::now() + LINGER);
+            self.held = self.held.map(|_| Instant::now());
         }
     }
 
     /// Whether there is nothing more to wait for.
     pub(crate) fn is_over(&self) -> bool {
-        let impatient = self.ending || self.closing.is_some_and(|closing| closing <= Instant::now());
+        let impatient = self.killed || self.deadline().is_some_and(|deadline| deadline <= Instant::now());
         self.ranks
             .iter()
             .all(|rank| rank.pid.is_none() && (impatient || rank.pipes.iter().all(Option::is_none)))

@@ -1,12 +1,23 @@
 //! This process's children, and the orphans that it has adopted.
 
+use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::{fs, io};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
+use super::guard::complain;
 use crate::protocol::Exit;
+
+/// How long a killed process may take to end. One with much memory needs seconds.
+const TIME_TO_DIE: Duration = Duration::from_secs(10);
+
+thread_local! {
+    /// Children that outlasted [`TIME_TO_DIE`], and are not waited for again.
+    static STUCK: RefCell<Vec<Pid>> = const { RefCell::new(Vec::new()) };
+}
 
 /// Runs `body` in a child, which exits with the status that it returns. It is given the parent's id.
 pub(crate) fn fork(body: impl FnOnce(Pid) -> u8) -> io::Result<Pid> {
@@ -53,6 +64,7 @@ pub(crate) fn kill_descendants() {
         let me = process::getpid();
         let pids = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = pids.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+        let pids = pids.filter(|pid| !STUCK.with_borrow(|stuck| stuck.contains(pid)));
         let doomed =
             |&pid: &Pid| Stat::of(pid).is_some_and(|stat| stat.parent == me && !stat.is_ssh_master(pid));
         let killed: Vec<Pid> =
@@ -60,7 +72,23 @@ pub(crate) fn kill_descendants() {
         if killed.is_empty() {
             return;
         }
-        killed.into_iter().for_each(|pid| _ = wait_for(pid));
+        bury(killed);
+    }
+}
+
+/// Reaps killed children, and names those that the kernel does not let go.
+fn bury(mut killed: Vec<Pid>) {
+    let deadline = Instant::now() + TIME_TO_DIE;
+    while !killed.is_empty() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+        killed.retain(|&pid| matches!(process::waitpid(Some(pid), WaitOptions::NOHANG), Ok(None)));
+    }
+    for pid in killed {
+        let host = weft_pmi::system_hostname();
+        complain(&format!(
+            "process {pid} on {host} outlives SIGKILL; look for a stuck driver or file system"
+        ));
+        STUCK.with_borrow_mut(|stuck| stuck.push(pid));
     }
 }
 

@@ -69,6 +69,8 @@ fn fork(body: impl FnOnce(Pid) -> io::Result<u8>) -> io::Result<Pid> {
 
 /// Becomes the reaper of all that `work` starts, and asks to hear of the parent's death.
 fn adopt_and(parent: Pid, work: impl FnOnce() -> io::Result<u8>) -> io::Result<u8> {
+    // Under a name of its own, it outlives a `killall -9 mpiexec` and cleans up.
+    rustix::thread::set_name(c"job-keeper")?;
     process::set_child_subreaper(Some(process::getpid()))?;
     process::set_parent_process_death_signal(Some(ORPHANED))?;
     if process::getppid() == Some(parent) { work() } else { Ok(1) }
@@ -88,6 +90,6 @@ fn close_as_exec_would() {
     }
 }
 
-fn complain(message: &str) {
+pub(super) fn complain(message: &str) {
     let _ = rustix::io::write(stdio::stderr(), format!("weft: {message}\n").as_bytes());
 }
