@@ -16,17 +16,20 @@ use weft_transport::{
 };
 
 use crate::copy::{Direction, Help};
+use crate::distance::Distance;
 use crate::heap::Heap;
 use crate::host::{Host, unix_socket};
-use crate::ring::{Corrupt, Kind, Reader, Writer, largest_payload};
+use crate::ring::{Corrupt, Kind, Reader, Space, Writer, largest_payload};
 use crate::rma::Shared;
 use crate::shared::{RingMemory, Task};
 use crate::sync::{Fences, Word};
 
 /// A frame holds this much payload and its headers: small enough that the two sides soon overlap.
-const FRAME: usize = (16 << 10) + 56;
+const FRAME: usize = (8 << 10) + 64;
 /// Messages up to this size cross faster in the ring than by a rendezvous.
 const EAGER: usize = 32 << 10;
+/// The same, to a core that shares a cache.
+const NEAR_EAGER: usize = 256 << 10;
 /// The kernel pins each page of each run, which costs more than a second copy of a shorter one.
 const DIRECT_RUN: usize = 16 << 10;
 /// The most records that one poll takes from one ring.
@@ -94,6 +97,8 @@ pub struct Shm {
     starved: Vec<Peer>,
     /// By peer: whether `process_vm` works, once that has been tried.
     reachable: Vec<Option<bool>>,
+    /// By peer.
+    distances: Vec<Distance>,
     /// A datagram here ends a sleep.
     alarm: OwnedFd,
     pub(crate) heap: Heap,
@@ -128,6 +133,7 @@ impl Shm {
         Ok(Self {
             outbound: std::iter::repeat_with(|| None).take(host.endpoints()).collect(),
             reachable: vec![None; host.endpoints()],
+            distances: vec![Distance::default(); host.endpoints()],
             host,
             seat,
             config,
@@ -187,6 +193,13 @@ impl Shm {
             self.ring_bell(seat);
         }
         Ok(Posted::Yes)
+    }
+
+    #[cold]
+    fn observe(&mut self, peer: Peer) {
+        if let Some(outbound) = &self.outbound[peer.index()] {
+            self.distances[peer.index()].observe(outbound.writer.space.consumed());
+        }
     }
 
     #[cold]
@@ -272,6 +285,7 @@ impl Shm {
             if let Some(help) = help
                 && let Some(task) = reader.space.controls().tasks.get(help.task as usize)
             {
+                self.distances[peer.index()].observe(&task.0.claims);
                 help.assist(&task.0, self.host.station(*seat).pid.load(Relaxed));
             }
             if reader.report() {
@@ -311,7 +325,8 @@ impl Btl for Shm {
             name: "shm",
             domain: 0,
             frame: FRAME.min(largest_payload(capacity)),
-            eager: EAGER.min(capacity / 2),
+            eager: if self.distances[peer.index()].is_near() { NEAR_EAGER } else { EAGER }
+                .min(capacity * 3 / 4),
             direct_run: DIRECT_RUN,
             gather: libc::UIO_MAXIOV as usize,
             transfer: 1 << 30,
@@ -323,7 +338,11 @@ impl Btl for Shm {
 
     #[inline(always)]
     fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Posted> {
-        self.write(peer, Kind::Frame, len, fill)
+        let posted = self.write(peer, Kind::Frame, len, fill)?;
+        if len == FRAME && posted == Posted::Yes && self.config.dedicated {
+            self.observe(peer);
+        }
+        Ok(posted)
     }
 
     #[inline(always)]

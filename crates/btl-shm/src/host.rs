@@ -32,6 +32,7 @@ struct Card {
     /// Makes the job's socket names its own.
     id: u64,
     slice: u64,
+    ring_span: u64,
 }
 
 /// The ranks of one host, and their file.
@@ -68,11 +69,14 @@ fn is_same_user(socket: &OwnedFd) -> bool {
     net::sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == geteuid())
 }
 
-/// The size of each ring. Many ranks make many rings, so theirs are smaller.
-fn ring_span(neighbours: usize) -> u64 {
+/// The size of each ring. Many ranks make many rings, so theirs are smaller, and so are those of ranks
+/// that take turns in one cache.
+fn ring_span(neighbours: usize, dedicated: bool) -> u64 {
     let span = match neighbours {
-        ..=16 => 256 << 10,
-        17..=64 => 64 << 10,
+        ..=8 if dedicated => 512 << 10,
+        ..=16 if dedicated => 256 << 10,
+        ..=4 => 256 << 10,
+        ..=64 => 64 << 10,
         _ => 32 << 10,
     };
     span.max(rustix::param::page_size() as u64)
@@ -82,24 +86,34 @@ fn rings_start(neighbours: usize) -> u64 {
     ((2 * neighbours * size_of::<Station>()) as u64).next_multiple_of(GRAIN)
 }
 
-fn slices_start(neighbours: usize) -> u64 {
-    rings_start(neighbours) + (2 * neighbours as u64).pow(2) * ring_span(neighbours)
+fn slices_start(neighbours: usize, ring_span: u64) -> u64 {
+    rings_start(neighbours) + (2 * neighbours as u64).pow(2) * ring_span
 }
 
 impl Host {
-    /// Makes the file for `neighbours`, in rising order, in a job of `ranks`.
-    pub fn create(neighbours: Vec<Peer>, ranks: u32) -> Result<Self> {
+    /// Makes the file for `neighbours`, in rising order, in a job of `ranks`. They are `dedicated` if each
+    /// has a core.
+    pub fn create(neighbours: Vec<Peer>, ranks: u32, dedicated: bool) -> Result<Self> {
         let count = neighbours.len();
         if count > MAX_RANKS {
             return Err(Error::failed(format_args!("{count} ranks on one host; use at most {MAX_RANKS}")));
         }
-        let room = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX).saturating_sub(slices_start(count));
+        let ring_span = ring_span(count, dedicated);
+        let room = getrlimit(Resource::Fsize)
+            .current
+            .unwrap_or(u64::MAX)
+            .saturating_sub(slices_start(count, ring_span));
         let slice = SLICE.min(room / count as u64 / GRAIN * GRAIN);
-        let file = Segment::sparse_file(slices_start(count) + count as u64 * slice)?;
+        let file = Segment::sparse_file(slices_start(count, ring_span) + count as u64 * slice)?;
         let mut id = [0; 8];
         rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())
             .map_err(|why| socket_error("name", why))?;
-        Self::new(file, Card { version: VERSION, id: u64::from_ne_bytes(id), slice }, neighbours, ranks)
+        Self::new(
+            file,
+            Card { version: VERSION, id: u64::from_ne_bytes(id), slice, ring_span },
+            neighbours,
+            ranks,
+        )
     }
 
     /// Gets the file from the rank that made it, given its [`card`](Self::card).
@@ -197,18 +211,19 @@ impl Host {
     }
 
     pub(crate) fn ring_capacity(&self) -> usize {
-        RingMemory::capacity_in(ring_span(self.neighbours.len()) as usize)
+        RingMemory::capacity_in(self.card.ring_span as usize)
     }
 
     pub(crate) fn map_ring(&self, from: usize, to: usize) -> Result<RingMemory> {
-        let span = ring_span(self.neighbours.len());
+        let span = self.card.ring_span;
         let offset = rings_start(self.neighbours.len()) + (to * self.seats() + from) as u64 * span;
         Mapping::new(self.file.as_fd(), offset, span as usize).map(RingMemory::new).map_err(Error::failed)
     }
 
     /// The part of the file that the rank of `seat` allocates from.
     pub(crate) fn slice(&self, seat: usize) -> Range<u64> {
-        let start = slices_start(self.neighbours.len()) + (seat / 2) as u64 * self.card.slice;
+        let start =
+            slices_start(self.neighbours.len(), self.card.ring_span) + (seat / 2) as u64 * self.card.slice;
         start..start + self.card.slice
     }
 }

@@ -10,6 +10,7 @@
 
 mod bell;
 mod copy;
+mod distance;
 mod endpoint;
 mod heap;
 mod host;

@@ -2,7 +2,8 @@
 //!
 //! A record starts on a cache line with its *mark*, one word that holds its length and kind and a
 //! stamp of its position. The payload follows at once, so a small record is one line, and the reader
-//! waits on the line that brings the data. A record never wraps; a `Skip` fills the end of a lap.
+//! waits on the line that brings the data. A long payload starts on the next line instead,
+//! so that the writer takes the line that the reader spins on only once. A record never wraps; a `Skip` fills the end of a lap.
 //!
 //! The word where the next mark will be must not look like that mark. An old mark has another stamp.
 //! Old payload could be anything, so if the last lap left any, the writer zeroes the word before it
@@ -14,8 +15,10 @@ use crate::sync::Word;
 
 pub const LINE: usize = 64;
 pub const MARK: usize = size_of::<u64>();
+/// The longest payload that starts in the line of its mark.
+const SHORT: usize = 512;
 
-/// The memory of a ring. Offsets are multiples of [`LINE`] below the capacity.
+/// The memory of a ring. Offsets count from its first record.
 pub trait Space {
     type Word: Word;
 
@@ -33,11 +36,11 @@ pub trait Space {
     fn consumed(&self) -> &Self::Word;
 
     /// # Safety
-    /// The `len` bytes after the mark at `offset` are in the ring, and the reader has finished with them.
+    /// The `len` bytes at `offset` are in the ring, and the reader has finished with them.
     unsafe fn write(&self, offset: usize, len: usize, fill: impl FnOnce(&mut [u8]));
 
     /// # Safety
-    /// The `len` bytes after the mark at `offset` are in the ring, published, and not yet consumed.
+    /// The `len` bytes at `offset` are in the ring, published, and not yet consumed.
     unsafe fn read<R>(&self, offset: usize, len: usize, take: impl FnOnce(&[u8]) -> R) -> R;
 }
 
@@ -55,15 +58,21 @@ fn stamp(position: u64) -> u32 {
     (position / (LINE as u64 / 2)) as u32 | 1
 }
 
+/// Where in its record a payload starts.
+#[inline(always)]
+fn start(len: usize) -> usize {
+    if len > SHORT { LINE } else { MARK }
+}
+
 #[inline(always)]
 fn footprint(len: usize) -> usize {
-    (MARK + len + LINE - 1) & !(LINE - 1)
+    (start(len) + len + LINE - 1) & !(LINE - 1)
 }
 
 /// The longest payload for which a ring of `capacity` is sure to have room again: an empty ring
 /// holds a `Skip`, the record, and what the reader has not yet reported.
 pub fn largest_payload(capacity: usize) -> usize {
-    (capacity / 4).next_multiple_of(LINE) - MARK
+    (capacity / 4).next_multiple_of(LINE) - LINE
 }
 
 /// A position in bytes since the start, and its place in the present lap.
@@ -98,14 +107,14 @@ impl<S: Space> Writer<S> {
     /// Writes a record of at most [`largest_payload`] bytes. False if there is no room.
     #[inline(always)]
     pub fn push(&mut self, kind: Kind, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let size = footprint(len & 0xFFFF_FFFF);
+        let size = footprint(len);
         let fits =
             self.at.offset + size <= self.space.capacity() && self.at.position + (size as u64) < self.limit;
         if !fits && !self.make_room(size) {
             return false;
         }
         // SAFETY: the record lies in this lap and ends before the limit.
-        unsafe { self.space.write(self.at.offset, len & 0xFFFF_FFFF, fill) };
+        unsafe { self.space.write(self.at.offset + start(len), len, fill) };
         self.publish(kind, len, size);
         true
     }
@@ -134,7 +143,7 @@ impl<S: Space> Writer<S> {
         self.refresh();
         let fits = self.at.position + ((skipped + size) as u64) < self.limit;
         if fits && skipped > 0 {
-            self.publish(Kind::Skip, skipped - MARK, skipped);
+            self.publish(Kind::Skip, skipped - LINE, skipped);
         }
         fits
     }
@@ -194,7 +203,7 @@ impl<S: Space> Reader<S> {
         // SAFETY: the record is in the ring, and its mark was acquired.
         let taken = unsafe {
             self.space.read(
-                self.at.offset,
+                self.at.offset + start(len),
                 len,
                 #[inline(always)]
                 |bytes| take(kind, bytes),

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use weft_transport::Mapping;
 
 use crate::bell::Bell;
-use crate::ring::{MARK, Space};
+use crate::ring::Space;
 
 /// The most ranks on one host. Each has two endpoints.
 pub const MAX_RANKS: usize = 4096;
@@ -97,12 +97,12 @@ impl Space for RingMemory {
     #[inline(always)]
     unsafe fn write(&self, offset: usize, len: usize, fill: impl FnOnce(&mut [u8])) {
         // SAFETY: the caller's promise makes these bytes the writer's alone.
-        fill(unsafe { std::slice::from_raw_parts_mut(self.at(offset + MARK), len) });
+        fill(unsafe { std::slice::from_raw_parts_mut(self.at(offset), len) });
     }
 
     #[inline(always)]
     unsafe fn read<R>(&self, offset: usize, len: usize, take: impl FnOnce(&[u8]) -> R) -> R {
         // SAFETY: the caller's promise keeps the writer away from these bytes.
-        take(unsafe { std::slice::from_raw_parts(self.at(offset + MARK), len) })
+        take(unsafe { std::slice::from_raw_parts(self.at(offset), len) })
     }
 }

@@ -42,7 +42,7 @@ impl Runtime {
         let networks = needs_network.then(|| network::open(job, &settings, &neighbours)).transpose()?;
         let [own_network, service_network] = networks.map_or([None, None], |networks| networks.map(Some));
 
-        let host = Arc::new(share_host(job, &neighbours)?);
+        let host = Arc::new(share_host(job, &neighbours, dedicated)?);
         let config = weft_btl_shm::Config { dedicated, single_copy: settings.single_copy };
         let own = Shm::open(host.clone(), me, config)?;
         let service = Shm::open(host, me.service(ranks), config)?;
@@ -65,14 +65,14 @@ impl Runtime {
 }
 
 /// Gives `neighbours` one file, made by the first of them. Every rank of the job takes part.
-fn share_host(job: &Job, neighbours: &[Peer]) -> Result<Host> {
+fn share_host(job: &Job, neighbours: &[Peer], dedicated: bool) -> Result<Host> {
     const KEY: &str = "shm";
     if neighbours[0].0 != job.rank() {
         job.fence().map_err(Error::failed)?;
         let card = job.lookup(neighbours[0].0, KEY).map_err(Error::failed)?;
         return Host::join(&card, neighbours.to_vec(), job.size());
     }
-    let host = Host::create(neighbours.to_vec(), job.size())?;
+    let host = Host::create(neighbours.to_vec(), job.size(), dedicated)?;
     let invitation = (neighbours.len() > 1).then(|| host.invite()).transpose()?;
     job.publish(KEY, host.card()).and_then(|()| job.fence()).map_err(Error::failed)?;
     invitation.map_or(Ok(()), |invitation| host.admit(invitation))?;

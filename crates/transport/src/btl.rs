@@ -13,7 +13,7 @@ use crate::{Result, Segment, Token};
 ///
 /// An `Err` that is not [a refusal](crate::Error::is_refusal) ends the job.
 pub trait Btl {
-    /// What can be done with `peer`. Changes only when a refusal has shown a capability to be absent.
+    /// What can be done with `peer`. Only [`Limits::eager`] may change from call to call.
     fn limits(&mut self, peer: Peer) -> Limits;
 
     /// Reserves a frame of `len` bytes, from 1 to [`Limits::frame`], has `fill` write all of it, and

@@ -38,7 +38,7 @@ unsafe fn kernel<const WIDTH: usize, const A: usize, const B: usize, const C: us
 ) {
     let (mut source, mut target) = (from.start, to.start);
     let (sources, targets) = (*from.offsets, *to.offsets);
-    for _ in 0..count {
+    let mut step = || {
         for index in 0..A + B + C {
             let (source, target) =
                 (source.wrapping_offset(sources[index]), target.wrapping_offset(targets[index]));
@@ -52,7 +52,13 @@ unsafe fn kernel<const WIDTH: usize, const A: usize, const B: usize, const C: us
             }
         }
         (source, target) = (source.wrapping_offset(from.stride), target.wrapping_offset(to.stride));
+    };
+    // With one move in the body, the loop's own instructions would limit how many misses overlap.
+    let unrolled = if A + B + C == 1 { count / 4 } else { 0 };
+    for _ in 0..unrolled {
+        [(); 4].into_iter().for_each(|()| step());
     }
+    (4 * unrolled..count).for_each(|_| step());
 }
 
 /// The kernel for so many moves of each width. The two narrowest widths never share a pass.
