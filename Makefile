@@ -9,10 +9,10 @@ FULL :=
 export TEST_PREFIX := $(STAGE)
 export PYTHONDONTWRITEBYTECODE := 1
 
-SUITES := $(addprefix test-,abi instructions hpcc mpich mpi4py shmem4py install rdma soak)
+SUITES := $(addprefix test-,abi instructions hpcc mpich shmem4py rdma mpi4py)
 
-.PHONY: all install dist stage packages lint test test-cargo test-systems test-suites test-full $(SUITES)
-.NOTPARALLEL:
+.PHONY: all install dist stage packages lint test test-cargo test-systems test-suites test-full $(SUITES) \
+	test-install test-soak test-mpich-ofi test-builds
 
 all:
 	cargo build --release
@@ -42,9 +42,9 @@ test-systems: packages stage
 	cargo test --workspace --all-features --no-fail-fast \
 	    --test builds --test c_programs --test confined --test launchers -- --ignored
 
-test-suites: $(SUITES)
+test-suites: test-install test-soak $(SUITES)
 
-$(SUITES): packages stage
+$(SUITES) test-install test-soak test-mpich-ofi: packages stage
 
 test-abi:
 	suites/abi "$(STAGE)"
@@ -57,7 +57,9 @@ test-hpcc:
 
 test-mpich:
 	suites/mpich-tests "$(STAGE)"
-	$(if $(FULL),WEFT_BTL=ofi suites/mpich-tests "$(STAGE)" pt2pt coll comm rma errors/rma)
+
+test-mpich-ofi:
+	WEFT_BTL=ofi suites/mpich-tests "$(STAGE)" pt2pt coll comm rma errors/rma --limit 300
 
 test-mpi4py:
 	suites/mpi4py "$(STAGE)" $(if $(FULL),,--sample)
@@ -72,7 +74,12 @@ test-rdma:
 	crates/hw-tests/fabrics/test "$(STAGE)" $(if $(FULL),--full)
 
 test-soak:
-	$(if $(FULL),SOAK_SECONDS=600) cargo test --workspace --all-features --test soak -- --ignored --nocapture
+	$(if $(FULL),SOAK_SECONDS=600) nice cargo test --workspace --all-features --test soak -- --ignored --nocapture
 
-test-full:
-	$(MAKE) FULL=1 test test-suites
+# The soak runs beside the steps that mostly compile, which also takes cores from its ranks at odd times.
+test-builds:
+	$(MAKE) -j1 lint test-cargo test-install
+
+test-full: packages stage
+	$(MAKE) FULL=1 -j2 test-soak test-builds
+	$(MAKE) FULL=1 -j1 test-systems $(SUITES) test-mpich-ofi
