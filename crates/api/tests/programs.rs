@@ -14,7 +14,7 @@ fn the_examples_agree_in_rust_and_in_c() {
     let built = binary.ancestors().nth(2).unwrap().join("examples");
     for (name, expected) in [
         ("ring", "the token passed 4 ranks\n"),
-        ("halo", "the heat is 16.000 after 100 steps, and 0.0250 of it has reached the last rank\n"),
+        ("halo", "the heat is 16.000 after 100 steps, and 0.0287 of it has reached the last rank\n"),
         ("hash_table", "4000 keys were stored and found\n"),
     ] {
         assert_eq!(

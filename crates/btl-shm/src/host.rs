@@ -72,11 +72,10 @@ fn is_same_user(socket: &OwnedFd) -> bool {
 /// The size of each ring. Many ranks make many rings, so theirs are smaller, and so are those of ranks
 /// that take turns in one cache.
 fn ring_span(neighbours: usize, dedicated: bool) -> u64 {
-    let span = match neighbours {
-        ..=8 if dedicated => 512 << 10,
-        ..=16 if dedicated => 256 << 10,
-        ..=4 => 256 << 10,
-        ..=64 => 64 << 10,
+    let span = match (neighbours, dedicated) {
+        (..=8, true) => 512 << 10,
+        (..=16, true) | (..=4, false) => 256 << 10,
+        (..=64, _) => 64 << 10,
         _ => 32 << 10,
     };
     span.max(rustix::param::page_size() as u64)
