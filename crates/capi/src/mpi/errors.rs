@@ -55,7 +55,7 @@ pub struct Handler(Handle);
 
 impl Handler {
     pub const FATAL: Self = Self(MPI_ERRORS_ARE_FATAL);
-    /// Of a communicator that was never given a handler, nor inherited one that was given. It stands for
+    /// Of a communicator or a window that was never given a handler, nor inherited one. It stands for
     /// that of `MPI_COMM_WORLD`, as programs written for MPICH expect, and is fatal until that is set.
     pub const UNSET: Self = Self(MPI_ERRHANDLER_NULL);
 
@@ -115,6 +115,10 @@ impl Handler {
     pub fn invoke(self, gate: &Entered, mut object: Handle, mut code: c_int) {
         let world = || handler_of(gate, MPI_COMM_WORLD).filter(|&world| world != Self::UNSET);
         let handler = if self == Self::UNSET { world().unwrap_or(Self::FATAL) } else { self };
+        if self == Self::UNSET && object.parts(Kind::Win).is_some() {
+            // The handler is one for communicators.
+            object = MPI_COMM_WORLD;
+        }
         if let Some(function) = UserHandler::table(gate).get(handler.0).and_then(|user| user.function) {
             // SAFETY: the program made the handler from a function of this type.
             unsafe { gate.outside(|| function(&mut object, &mut code)) };

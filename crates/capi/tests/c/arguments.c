@@ -45,6 +45,12 @@ int main(int argc, char **argv) {
     FAILS(MPI_File_open(WORLD, "x", 0, MPI_INFO_NULL, &file), MPI_ERR_UNSUPPORTED_OPERATION, "MPI_File_open");
     truncation(rank);
 
+    MPI_Datatype gaps;
+    MPI_Type_vector(2, 1, 2, MPI_INT, &gaps);
+    MPI_Type_commit(&gaps);
+    MPI_Send("odd", 3, MPI_CHAR, rank, 8, WORLD);
+    FAILS(MPI_Recv((int[3]){0}, 1, gaps, rank, 8, WORLD, MPI_STATUS_IGNORE), MPI_ERR_TYPE, "inside an element");
+
     MPI_Irecv(&value, 1, MPI_INT, rank, 9, WORLD, &request);
     MPI_Send(&rank, 1, MPI_INT, rank, 9, WORLD);
     spent = request;

@@ -80,6 +80,23 @@ impl FromC<Handle> for MessageType {
     }
 }
 
+impl MessageType {
+    /// Refuses a received message that ends inside an element of a type with gaps. No matching send
+    /// makes one, and with such a type the program could not make sense of the part.
+    #[inline]
+    pub fn check_end(&self, bytes: usize) -> Result {
+        let torn = bytes > 0
+            && self.0.as_ref().is_some_and(|own| !own.is_dense() && own.elements_in(bytes).is_none());
+        ensure!(
+            !torn,
+            Type,
+            "the message of {bytes} bytes ends inside an element of {}; send matching types",
+            self.1
+        );
+        Ok(())
+    }
+}
+
 /// The address of a message's data. It is checked once its count and datatype are known.
 #[derive(Clone, Copy)]
 pub struct SendBuf(*mut u8, &'static str);

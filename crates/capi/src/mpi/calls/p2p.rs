@@ -12,6 +12,13 @@ pub fn report(completion: Completion, status: StatusOut) -> Result {
     completion.result
 }
 
+/// As [`report`], for a blocking receive, which still knows its datatype.
+#[inline(always)]
+fn received(completion: Completion, datatype: &MessageType, status: StatusOut) -> Result {
+    let bytes = completion.status.bytes;
+    report(completion, status).and_then(|()| datatype.check_end(bytes))
+}
+
 #[inline(always)]
 pub fn MPI_Send(
     cx: &Call,
@@ -102,7 +109,11 @@ pub fn MPI_Recv(
     comm: CommArg,
     status: StatusOut,
 ) -> Result {
-    report(cx.engine.irecv(comm.from(source, tag)?, buf.message(count, &datatype)?).wait(cx.engine), status)
+    received(
+        cx.engine.irecv(comm.from(source, tag)?, buf.message(count, &datatype)?).wait(cx.engine),
+        &datatype,
+        status,
+    )
 }
 
 #[inline(always)]
@@ -135,7 +146,11 @@ pub fn MPI_Sendrecv(
     status: StatusOut,
 ) -> Result {
     let (data, room) = (sendbuf.message(sendcount, &sendtype)?, recvbuf.message(recvcount, &recvtype)?);
-    report(cx.engine.sendrecv(comm.to(dest, sendtag)?, data, comm.from(source, recvtag)?, room), status)
+    received(
+        cx.engine.sendrecv(comm.to(dest, sendtag)?, data, comm.from(source, recvtag)?, room),
+        &recvtype,
+        status,
+    )
 }
 
 pub fn MPI_Isendrecv(
@@ -170,7 +185,11 @@ pub fn MPI_Sendrecv_replace(
     status: StatusOut,
 ) -> Result {
     let (to, from) = (comm.to(dest, sendtag)?, comm.from(source, recvtag)?);
-    report(cx.engine.isendrecv_replace(to, from, buf.message(count, &datatype)?)?.wait(cx.engine), status)
+    received(
+        cx.engine.isendrecv_replace(to, from, buf.message(count, &datatype)?)?.wait(cx.engine),
+        &datatype,
+        status,
+    )
 }
 
 pub fn MPI_Isendrecv_replace(

@@ -65,7 +65,7 @@ impl WinObject {
         let unit = c_int::or_undefined(unit);
         let facts = ((memory.len as MPI_Aint).into(), [unit, flavor, MPI_WIN_UNIFIED].map(Cell::new));
         let ((attributes, name), hints) = (Default::default(), Info::from_iter(HINTS).into());
-        let object = Self { win: win.into(), handler: Handler::FATAL.into(), attributes, name, hints, facts };
+        let object = Self { win: win.into(), handler: Handler::UNSET.into(), attributes, name, hints, facts };
         object.take_hints(info);
         object.register(cx.gate())
     }
