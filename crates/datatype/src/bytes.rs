@@ -1,5 +1,9 @@
 //! Copies of whole runs, and hints to the cache.
 
+/// From this length on, a run is swept in two halves at once. The processor then fetches ahead in both,
+/// and so waits less for lines that another core holds.
+pub(crate) const WORTH_HALVING: usize = 8 << 10;
+
 /// As [`std::ptr::copy`].
 ///
 /// # Safety
@@ -73,11 +77,22 @@ mod x86 {
     }
 
     /// # Safety
-    /// The two ranges are valid, and a [loop is better](loops_better) for them.
+    /// The two ranges are valid and apart, and a [loop is better](loops_better) for them.
     #[target_feature(enable = "avx2")]
     pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { sweep(from, to, len, |_| ()) }
+        // SAFETY: the caller's promise; the halves end at least a vector before `len`.
+        unsafe {
+            if len < super::WORTH_HALVING {
+                return sweep(from, to, len, |_| ());
+            }
+            let start = first_vector(from, to);
+            let half = (len - 2 * VECTOR) / (2 * STEP) * STEP;
+            for at in (start..start + half).step_by(STEP) {
+                step(from.add(at), to.add(at));
+                step(from.add(at + half), to.add(at + half));
+            }
+            last_vectors(from, to, start + 2 * half, len);
+        }
     }
 
     /// Copies from the first of each three addresses to the second, and fetches the third meanwhile.
@@ -109,17 +124,48 @@ mod x86 {
     unsafe fn sweep(from: *const u8, to: *mut u8, len: usize, reached: impl Fn(usize)) {
         // SAFETY: the caller's promise, and every vector lies within `len`.
         unsafe {
-            let mut at = VECTOR - to.addr() % VECTOR;
-            _mm256_storeu_si256(to.cast(), _mm256_loadu_si256(from.cast()));
+            let mut at = first_vector(from, to);
             while at + STEP < len {
                 reached(at);
-                let vectors = from.add(at).cast::<[__m256i; 4]>().read_unaligned();
-                for (nth, vector) in vectors.into_iter().enumerate() {
-                    // Volatile, or the compiler would make a call of this loop.
-                    to.add(at).cast::<__m256i>().add(nth).write_volatile(vector);
-                }
+                step(from.add(at), to.add(at));
                 at += STEP;
             }
+            last_vectors(from, to, at, len);
+        }
+    }
+
+    /// Copies one vector, and returns an offset within it or at its end where `to` is aligned.
+    ///
+    /// # Safety
+    /// Both addresses have a vector.
+    #[inline(always)]
+    unsafe fn first_vector(from: *const u8, to: *mut u8) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { _mm256_storeu_si256(to.cast(), _mm256_loadu_si256(from.cast())) };
+        VECTOR - to.addr() % VECTOR
+    }
+
+    /// # Safety
+    /// Both addresses have [`STEP`] bytes, and `to` is aligned.
+    #[inline(always)]
+    unsafe fn step(from: *const u8, to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            for (nth, vector) in from.cast::<[__m256i; 4]>().read_unaligned().into_iter().enumerate() {
+                // Volatile, or the compiler would make a call of the loop.
+                to.cast::<__m256i>().add(nth).write_volatile(vector);
+            }
+        }
+    }
+
+    /// Copies from `at`, where `to` is aligned, to `len`.
+    ///
+    /// # Safety
+    /// As for [`copy`].
+    #[inline(always)]
+    unsafe fn last_vectors(from: *const u8, to: *mut u8, mut at: usize, len: usize) {
+        // SAFETY: the caller's promise, and every vector lies within `len`.
+        unsafe {
             while at + VECTOR < len {
                 to.add(at).cast::<__m256i>().write_volatile(_mm256_loadu_si256(from.add(at).cast()));
                 at += VECTOR;
@@ -136,9 +182,9 @@ mod x86 {
 mod tests {
     #[test]
     fn a_run_is_copied_exactly_at_any_alignment_and_overlap() {
-        let original: Vec<_> = (0..2000u32).map(|i| (i * 7 + i / 256) as u8).collect();
-        for (from, to) in (0..70).flat_map(|skew| [(3, 1000 + skew), (1000 + skew, 5), (100, 70 + skew)]) {
-            for len in 250..390 {
+        let original: Vec<_> = (0..18_000u32).map(|i| (i * 7 + i / 256) as u8).collect();
+        for (from, to) in (0..70).flat_map(|skew| [(3, 9000 + skew), (9000 + skew, 5), (100, 70 + skew)]) {
+            for len in (250..390).chain(super::WORTH_HALVING - 2..super::WORTH_HALVING + 330) {
                 let (mut bytes, mut expected) = (original.clone(), original.clone());
                 expected.copy_within(from..from + len, to);
                 let start = bytes.as_mut_ptr();

@@ -3,6 +3,7 @@
 use std::ops::{Add, Mul, Sub};
 
 use super::{Function, Op};
+use crate::bytes::WORTH_HALVING;
 
 /// An operation on two values.
 trait Rule<T> {
@@ -23,18 +24,30 @@ unsafe fn sweep<T: Copy, R: Rule<T>, const LANES: usize>(
 ) {
     let (left, right, out, count) =
         (left.cast::<T>(), right.cast::<T>(), out.cast::<T>(), bytes / size_of::<T>());
-    let mut done = 0;
     // SAFETY: all three hold `count` elements, and no access assumes alignment.
     unsafe {
-        while count - done >= LANES {
-            let mut values = left.add(done).cast::<[T; LANES]>().read_unaligned();
-            let others = right.add(done).cast::<[T; LANES]>().read_unaligned();
+        let step = |at: usize| {
+            let mut values = left.add(at).cast::<[T; LANES]>().read_unaligned();
+            let others = right.add(at).cast::<[T; LANES]>().read_unaligned();
             let mut lane = 0;
             while lane < LANES {
                 values[lane] = R::apply(values[lane], others[lane]);
                 lane += 1;
             }
-            out.add(done).cast::<[T; LANES]>().write_unaligned(values);
+            out.add(at).cast::<[T; LANES]>().write_unaligned(values);
+        };
+        let mut done = 0;
+        if LANES > 1 && bytes >= WORTH_HALVING {
+            let half = count / (2 * LANES) * LANES;
+            while done < half {
+                step(done);
+                step(done + half);
+                done += LANES;
+            }
+            done += half;
+        }
+        while count - done >= LANES {
+            step(done);
             done += LANES;
         }
         while done < count {
