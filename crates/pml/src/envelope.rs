@@ -46,6 +46,12 @@ impl Pattern {
         }
     }
 
+    /// What a receive keeps in its status until it is matched.
+    #[inline(always)]
+    pub(crate) fn as_envelope(&self) -> Envelope {
+        Envelope { context: self.context, source: self.source, tag: self.tag, stamp: 0 }
+    }
+
     pub(crate) fn shape(&self) -> usize {
         usize::from(self.source == Self::ANY) | usize::from(self.tag == Self::ANY) << 1
     }

@@ -206,6 +206,7 @@ impl Pml {
                 self.ask_for_stream(index, peer, send, pull.buffer);
             } else {
                 self.answer(peer, Control::new(Kind::Done, send, id, len));
+                self.requests.fold(index).inspect(|fold| fold.absorb_landed(len));
                 self.paces.finish(index);
                 self.requests.complete(index);
             }

@@ -1,6 +1,7 @@
 //! The receiver's side of the protocols: what each frame does.
 
 use weft_datatype::Buffer;
+use weft_datatype::reduce::Fold;
 use weft_transport::{Btl, Error, Link, Peer, Result, Sink, Token};
 
 use crate::request::State;
@@ -22,14 +23,6 @@ pub enum Target {
     Nowhere,
 }
 
-/// Stores the part of `bytes`, which begin at `at` in their message, that `buffer` has room for.
-#[inline(always)]
-fn store(buffer: &Buffer, at: usize, bytes: &[u8]) {
-    if let Some(room) = buffer.len().checked_sub(at) {
-        buffer.unpack(at, &bytes[..bytes.len().min(room)]);
-    }
-}
-
 impl Pml {
     /// Starts a receive.
     #[inline(always)]
@@ -39,8 +32,24 @@ impl Pml {
         pattern: Pattern,
         buffer: Buffer,
     ) -> Result<RequestId> {
-        let Pattern { context, source, tag } = pattern;
-        let id = self.requests.insert(State::Posted(buffer), Envelope { context, source, tag, stamp: 0 });
+        let id = self.requests.insert(State::Posted(buffer), pattern.as_envelope());
+        self.post(link, pattern, id)
+    }
+
+    /// Starts a receive whose message is an operand of `fold`. Once it is complete, so is the reduction.
+    pub fn irecv_folding<B: Btl>(
+        &mut self,
+        link: &mut Link<B>,
+        pattern: Pattern,
+        fold: Fold,
+    ) -> Result<RequestId> {
+        let id = self.requests.insert(State::Posted(fold.landing()), pattern.as_envelope());
+        self.requests.set_fold(id.index(), fold);
+        self.post(link, pattern, id)
+    }
+
+    #[inline(always)]
+    fn post<B: Btl>(&mut self, link: &mut Link<B>, pattern: Pattern, id: RequestId) -> Result<RequestId> {
         if self.unexpected.is_empty() {
             self.posted.push(pattern, id.index());
         } else if self.match_or_post(id.index()) {
@@ -87,7 +96,7 @@ impl Pml {
     }
 
     fn fill(&mut self, index: u32, from: Peer, buffer: Buffer, len: usize, bytes: &[u8]) {
-        store(&buffer, 0, bytes);
+        self.requests.store(index, &buffer, 0, bytes);
         if bytes.len() == len {
             self.received(index);
         } else {
@@ -109,7 +118,7 @@ impl Pml {
         match arriving.target {
             Target::Request(index) => {
                 if let State::Filling(buffer) = &self.requests[index].state {
-                    store(buffer, arriving.at, bytes);
+                    self.requests.store(index, buffer, arriving.at, bytes);
                 }
             }
             Target::Message(slot) => self.unexpected.get(slot).1.extend(bytes),

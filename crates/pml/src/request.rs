@@ -3,7 +3,9 @@
 use std::ops::{Index, IndexMut};
 
 use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashMap;
 use weft_datatype::Buffer;
+use weft_datatype::reduce::Fold;
 use weft_transport::Peer;
 
 use crate::pull::Pull;
@@ -65,6 +67,8 @@ pub struct Request {
     generation: u32,
     /// Nobody will take it: completion frees it.
     detached: bool,
+    /// It is in [`Requests::folds`].
+    folds: bool,
 }
 
 impl Request {
@@ -78,6 +82,8 @@ impl Request {
 pub struct Requests {
     slots: Vec<Request>,
     free: Vec<u32>,
+    /// The unfinished receives that reduce their message. The buffer of each is its fold's landing.
+    folds: FxHashMap<u32, Fold>,
     /// The receives in [`State::Pulling`].
     pub pulls: usize,
 }
@@ -100,6 +106,7 @@ impl Requests {
             status: Status::default(),
             generation: 0,
             detached: false,
+            folds: false,
         });
         self.slots.len() as u32 - 1
     }
@@ -123,7 +130,7 @@ impl Requests {
         match &request.state {
             State::Posted(buffer)
                 if bytes.len() <= buffer.len()
-                    && !request.detached
+                    && !(request.detached | request.folds)
                     && let Some(room) = buffer.as_contiguous() =>
             {
                 if !bytes.is_empty() {
@@ -139,16 +146,41 @@ impl Requests {
 
     #[inline(never)]
     fn unpack(&mut self, index: u32, bytes: &[u8]) {
-        let request = &mut self[index];
-        let State::Posted(buffer) = &request.state else { unreachable!("only posted receives are matched") };
-        request.status.len = bytes.len().min(buffer.len());
-        buffer.unpack(0, &bytes[..request.status.len]);
+        let State::Posted(buffer) = &self[index].state else {
+            unreachable!("only posted receives are matched")
+        };
+        self.store(index, buffer, 0, bytes);
+        self[index].status.len = bytes.len().min(buffer.len());
         self.complete(index);
     }
 
+    /// Makes a new receive reduce its message.
+    pub fn set_fold(&mut self, index: u32, fold: Fold) {
+        self[index].folds = true;
+        self.folds.insert(index, fold);
+    }
+
+    #[inline]
+    pub fn fold(&self, index: u32) -> Option<&Fold> {
+        if self[index].folds { self.folds.get(&index) } else { None }
+    }
+
+    /// Gives a receive the part of `bytes`, which begin at `at` in its message, that its `buffer` has room for.
+    pub fn store(&self, index: u32, buffer: &Buffer, at: usize, bytes: &[u8]) {
+        let Some(room) = buffer.len().checked_sub(at) else { return };
+        let bytes = &bytes[..bytes.len().min(room)];
+        match self.fold(index) {
+            Some(fold) => fold.absorb(at, bytes),
+            None => buffer.unpack(at, bytes),
+        }
+    }
+
     pub fn complete(&mut self, index: u32) {
-        let request = &mut self[index];
+        let request = &mut self.slots[index as usize];
         request.state = State::Complete;
+        if std::mem::take(&mut request.folds) {
+            self.folds.remove(&index);
+        }
         if request.detached {
             request.detached = false;
             self.release(index);

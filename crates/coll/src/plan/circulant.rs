@@ -55,31 +55,22 @@ impl Planner<'_> {
         [input, work, spare]: [Span; 3],
     ) -> Planned {
         let (me, mut source) = (ranks.me, input);
-        let arrivals = |count| arc(&ranks, shares, me, count);
         for (kept, moved) in rounds(ranks.len) {
             for bytes in arc(&ranks, shares, me + kept, moved) {
                 self.send(ranks.rank(me + kept), source.slice(bytes));
             }
-            let landings = || {
-                arrivals(moved).scan(0, move |used, bytes| {
-                    *used += bytes.len();
-                    let landing = if source == work {
-                        spare.slice(*used - bytes.len()..*used)
-                    } else {
-                        work.slice(bytes.clone())
-                    };
-                    Some((landing, bytes))
-                })
-            };
-            landings().for_each(|(landing, _)| self.receive(ranks.rank(me + ranks.len - kept), landing));
+            let mut used = 0;
+            for bytes in arc(&ranks, shares, me, moved) {
+                let (own, out) = (source.slice(bytes.clone()), work.slice(bytes));
+                let landing = if source == work { spare.slice(used..used + out.len) } else { out };
+                self.fold(ranks.rank(me + ranks.len - kept), landing, [landing, own], out)?;
+                used += out.len;
+            }
             if kept > moved {
                 let untouched = shares.of(ranks.wrap(me + moved));
                 self.copy(source.slice(untouched.clone()), work.slice(untouched));
             }
             self.wait();
-            for (landing, bytes) in landings() {
-                self.combine(landing, source.slice(bytes.clone()), work.slice(bytes))?;
-            }
             source = work;
         }
         Ok(())

@@ -11,6 +11,7 @@ mod spread;
 mod tree;
 
 use weft_datatype::Buffer;
+use weft_datatype::reduce::Fold;
 
 use crate::schedule::Step;
 use crate::scratch::{OutOfMemory, Scratch, Span};
@@ -238,6 +239,21 @@ impl<'a> Planner<'a> {
                 self.copy(inout.1, out);
             }
         }
+        Ok(())
+    }
+
+    /// Receives the operand `landing` from `rank`, and [combines](Self::combine) it, as it arrives if the
+    /// operation allows. So nothing that is under way may use `out`. A wait must follow.
+    fn fold(&mut self, rank: u32, landing: Span, [left, right]: [Span; 2], out: Span) -> Planned {
+        let Some(Reduction::Kernel(kernel)) = self.reduction.filter(|_| out.len > 0) else {
+            self.receive(rank, landing);
+            self.wait();
+            return self.combine(left, right, out);
+        };
+        assert!(left.len == out.len && right.len == out.len);
+        // SAFETY: the invariant of `Span`, and the caller's promise.
+        let fold = unsafe { Fold::new(kernel, [left.start, right.start], out.start, landing.start, out.len) };
+        self.post(Step::Fold { source: rank, fold });
         Ok(())
     }
 

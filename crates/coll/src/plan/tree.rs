@@ -105,9 +105,8 @@ impl Planner<'_> {
                 let spare = self.scratch.take(input.len)?;
                 for (child, _) in tree.children() {
                     let arrival = if partial == sum { spare } else { sum };
-                    self.receive(child, arrival);
+                    self.fold(child, arrival, [std::mem::replace(&mut partial, sum), arrival], sum)?;
                     self.wait();
-                    self.combine(std::mem::replace(&mut partial, sum), arrival, sum)?;
                 }
             }
         }

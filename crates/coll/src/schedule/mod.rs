@@ -3,7 +3,7 @@
 mod failure;
 
 use weft_datatype::Buffer;
-use weft_datatype::reduce::Kernel;
+use weft_datatype::reduce::{Fold, Kernel};
 use weft_pml::{Context, Envelope, Mode, Pattern, Pml, RequestId, Status};
 use weft_transport::{Btl, Link, Peer, Result};
 
@@ -25,6 +25,11 @@ pub(crate) enum Step {
     Receive {
         source: u32,
         buffer: Buffer,
+    },
+    /// A receive that is combined as it arrives.
+    Fold {
+        source: u32,
+        fold: Fold,
     },
     /// Waits for every earlier send and receive.
     Wait,
@@ -255,6 +260,10 @@ impl Schedule {
                 Step::Receive { source, ref buffer } => {
                     let request = pml.irecv(link, Pattern { context, source, tag }, buffer.clone())?;
                     self.posted.push(Posted { request, expected: Some(buffer.len()) });
+                }
+                Step::Fold { source, ref fold } => {
+                    let request = pml.irecv_folding(link, Pattern { context, source, tag }, *fold)?;
+                    self.posted.push(Posted { request, expected: Some(fold.landing().len()) });
                 }
                 Step::Wait if owes_poll => return Ok(Progress::Moved),
                 Step::Wait => {

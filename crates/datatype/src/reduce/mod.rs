@@ -4,7 +4,10 @@
 //! [`Kernel::accumulate`] applies one to memory of any layout.
 
 pub(crate) mod floats;
+mod fold;
 mod native;
+
+pub use fold::Fold;
 
 use crate::{Basic, Buffer, Class};
 
