@@ -16,6 +16,8 @@ const MEMORY_STEPS: (Duration, Duration) = (Duration::from_micros(50), Duration:
 const STALLED_TESTS: u32 = 64 * POLLED_TESTS;
 /// At least one test in this many polls.
 const POLLED_TESTS: u32 = 64;
+/// On a shared core, one failed test in this many yields. Together they take less than a change of process.
+const YIELDING_TESTS: u32 = 16;
 
 /// Work that goes on in the background of every wait.
 pub trait Task {
@@ -125,10 +127,8 @@ impl Engine {
         if stalled {
             self.stalls.update(|stalls| stalls.wrapping_add(1));
         }
-        if stalled
-            || !self.patience.spins()
-            || (self.gate.is_locking() && self.fruitless.get().is_multiple_of(16))
-        {
+        let shares_core = !self.patience.spins() || self.gate.is_locking();
+        if stalled || (shares_core && self.fruitless.get().is_multiple_of(YIELDING_TESTS)) {
             // SAFETY: yielding touches nothing.
             unsafe { self.gate.outside(std::thread::yield_now) };
         }
