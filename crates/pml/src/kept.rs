@@ -67,14 +67,18 @@ impl Pml {
     /// The message that a receive with `pattern` would get now.
     pub fn probe(&mut self, pattern: &Pattern) -> Option<Status> {
         let slot = self.unexpected.find(pattern)?;
+        Some(self.status_of(slot))
+    }
+
+    fn status_of(&mut self, slot: u32) -> Status {
         let &mut (envelope, Message { len, .. }) = self.unexpected.get(slot);
-        Some(Status { envelope, len, sent: len, cancelled: false })
+        Status { envelope, len, sent: len, cancelled: false }
     }
 
     /// As [`probe`](Self::probe), and keeps the message for [`imrecv`](Self::imrecv).
     pub fn mprobe(&mut self, pattern: &Pattern) -> Option<(MessageId, Status)> {
-        let (status, slot) = (self.probe(pattern)?, self.unexpected.take(pattern)?);
-        Some((MessageId(slot), status))
+        let slot = self.unexpected.take(pattern)?;
+        Some((MessageId(slot), self.status_of(slot)))
     }
 
     /// Starts to receive a message that has been taken out of matching.

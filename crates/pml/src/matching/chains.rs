@@ -6,9 +6,11 @@
 use crate::Pattern;
 
 const NONE: u32 = u32::MAX;
-const FIRST_BUCKETS: usize = 64;
-/// 2^64 over the golden ratio: the top bits of its multiples spread any run of tags evenly.
+const FIRST_BUCKETS: usize = NEIGHBOURS as usize;
+/// 2^64 over the golden ratio: the top bits of its multiples spread any run of keys evenly.
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+/// This many consecutive tags have consecutive buckets, so that a walk over them stays in the cache.
+const NEIGHBOURS: u32 = 64;
 
 #[derive(Clone, Copy, Default)]
 struct Node {
@@ -23,6 +25,8 @@ struct Node {
 pub struct Chains {
     /// A power of two of them, and at least twice as many as chains; or none yet.
     buckets: Vec<u32>,
+    /// Turns a hash into a bucket.
+    shift: u32,
     nodes: Vec<Node>,
     chains: usize,
 }
@@ -46,8 +50,8 @@ impl Chains {
             .0
             .wrapping_mul(GOLDEN)
             .rotate_left(32)
-            .wrapping_add(u64::from(source) << 32 | u64::from(tag));
-        (key.wrapping_mul(GOLDEN) >> (self.buckets.len().leading_zeros() + 1)) as usize
+            .wrapping_add(u64::from(source) << 32 | u64::from(tag / NEIGHBOURS));
+        (key.wrapping_mul(GOLDEN) >> self.shift) as usize ^ (tag % NEIGHBOURS) as usize
     }
 
     #[inline(always)]
@@ -94,6 +98,7 @@ impl Chains {
         self.nodes.resize(self.nodes.len().max(node as usize + 1), Node::default());
         if self.buckets.len() <= 2 * self.chains {
             let wider = vec![NONE; FIRST_BUCKETS.max(2 * self.buckets.len())];
+            self.shift = u64::BITS - wider.len().ilog2();
             for mut oldest in std::mem::replace(&mut self.buckets, wider) {
                 while let Some(&Node { pattern, next, .. }) = self.nodes.get(oldest as usize) {
                     let bucket = self.bucket_of(&pattern);

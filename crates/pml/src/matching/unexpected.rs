@@ -9,8 +9,8 @@ enum Place {
     Fresh,
     /// With the time when it was hashed.
     Hashed(u64),
+    /// Out of matching, whether or not its slot is free.
     Withdrawn,
-    Free,
 }
 
 struct Node<T> {
@@ -45,7 +45,7 @@ impl<T: Default> Unexpected<T> {
 
     #[cold]
     fn grow(&mut self) -> u32 {
-        self.nodes.push(Node { message: Default::default(), place: Place::Free });
+        self.nodes.push(Node { message: Default::default(), place: Place::Withdrawn });
         self.nodes.len() as u32 - 1
     }
 
@@ -82,18 +82,21 @@ impl<T: Default> Unexpected<T> {
     #[inline(never)]
     fn search(&mut self, pattern: &Pattern) -> Option<u32> {
         let shape = pattern.shape();
+        let has_others = (0..Pattern::SHAPES).any(|other| other != shape && !self.indexes[other].is_empty());
         while let Some(&slot) = self.fresh.front() {
-            let node = &mut self.nodes[slot as usize];
-            if pattern.matches(&node.message.0) {
+            let Node { message: (envelope, _), place } = &mut self.nodes[slot as usize];
+            if pattern.matches(envelope) {
                 return Some(slot);
             }
             self.fresh.pop();
             self.hashed += 1;
             self.clock += 1;
-            node.place = Place::Hashed(self.clock);
-            for (other, index) in self.indexes.iter_mut().enumerate() {
-                if other == shape || !index.is_empty() {
-                    index.push(Pattern::of(&node.message.0, other), slot);
+            *place = Place::Hashed(self.clock);
+            self.indexes[shape].push(Pattern::of(envelope, shape), slot);
+            if has_others {
+                let others = self.indexes.iter_mut().enumerate().filter(|(other, _)| *other != shape);
+                for (other, index) in others.filter(|(_, index)| !index.is_empty()) {
+                    index.push(Pattern::of(envelope, other), slot);
                 }
             }
         }
@@ -127,14 +130,13 @@ impl<T: Default> Unexpected<T> {
                     .filter(|index| !index.is_empty())
                     .for_each(|index| index.remove(slot));
             }
-            Place::Withdrawn | Place::Free => {}
+            Place::Withdrawn => {}
         }
     }
 
     /// Frees the slot of a withdrawn message.
     #[inline(always)]
     pub fn remove(&mut self, slot: u32) {
-        self.nodes[slot as usize].place = Place::Free;
         self.free.push(slot);
     }
 
