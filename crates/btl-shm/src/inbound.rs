@@ -1,5 +1,6 @@
 //! Receiving: which rings are watched, and what their records do.
 
+use std::ops::ControlFlow;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,7 +15,8 @@ use crate::ring::{Kind, ONE_LINE, Reader};
 use crate::shared::RingMemory;
 use crate::sync::Fences;
 
-/// The most records that one poll takes from one ring.
+/// The most records that one poll takes from one ring. A run of one-line frames counts as one, and ends the
+/// poll of its ring once it has filled a batch of credits.
 const BURST: usize = 64;
 /// Up to this many rings are watched however quiet they are.
 const ALWAYS_WATCHED: usize = 8;
@@ -140,15 +142,19 @@ impl Shm {
     #[inline(always)]
     fn drain(&mut self, sink: &mut impl Sink) -> Result<()> {
         let inbound = &mut self.watched[self.turn];
+        let peer = inbound.peer;
         for _ in 0..BURST {
             let Some(record) = inbound.reader.front() else { break };
-            if record.is_frame_within(ONE_LINE) {
-                record
-                    .take(
-                        #[inline(always)]
-                        |bytes| sink.frame(inbound.peer, bytes),
-                    )
-                    .transpose()?;
+            let is_line = record.is_frame_within(ONE_LINE);
+            if is_line {
+                let flow = inbound.reader.take_lines(
+                    #[inline(always)]
+                    |bytes| match sink.frame(peer, bytes) {
+                        Ok(()) if !sink.is_satisfied() => ControlFlow::Continue(()),
+                        outcome => ControlFlow::Break(outcome),
+                    },
+                );
+                flow.break_value().transpose()?;
             } else {
                 inbound.take_other(&self.host, self.seat, &mut self.parcels[inbound.seat], sink)?;
             }
@@ -158,6 +164,9 @@ impl Shm {
                 let starved = &reader.space.controls().starved.0;
                 if starved.load(Relaxed) != 0 && starved.swap(0, Relaxed) != 0 {
                     wake(&self.host, &self.alarm, *seat);
+                }
+                if is_line {
+                    break;
                 }
             }
             if sink.is_satisfied() {

@@ -9,6 +9,7 @@
 //! Old payload could be anything, so if the last lap left any that might, the writer zeroes the word before
 //! it publishes the record in front of it.
 
+use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sync::Word;
@@ -21,6 +22,10 @@ pub const ONE_LINE: usize = LINE - MARK;
 pub const SHORT: usize = 512;
 /// How far ahead a writer takes lines, so that a stream of short records does not wait for each.
 const AHEAD: usize = 8 * LINE;
+/// The same for records of a few lines.
+const FAR_AHEAD: usize = 16 * LINE;
+/// How far ahead a reader fetches lines once it has found a stream.
+const READ_AHEAD: usize = 6 * LINE;
 
 /// The memory of a ring. Offsets count from its first record.
 pub trait Space {
@@ -87,7 +92,7 @@ pub fn largest_payload(capacity: usize) -> usize {
 }
 
 /// A position in bytes since the start, and its place in the present lap.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Cursor {
     position: u64,
     offset: usize,
@@ -106,26 +111,28 @@ pub struct Writer<S> {
     at: Cursor,
     /// The position that records must end before, as far as is known. One line stays free for zeroing.
     limit: u64,
+    /// The bytes from the cursor on that are known to lie in this lap and to end before the limit.
+    room: usize,
     /// Up to this position, the start of a line may hold what looks like its next mark.
     littered_until: u64,
 }
 
 impl<S: Space> Writer<S> {
     pub fn new(space: S) -> Self {
-        Self { limit: space.capacity() as u64, space, at: Cursor::default(), littered_until: 0 }
+        Self { limit: space.capacity() as u64, space, at: Cursor::default(), room: 0, littered_until: 0 }
     }
 
     /// Whether a payload of `len` bytes is known to fit.
     #[inline(always)]
     pub fn has_room(&self, len: usize) -> bool {
-        let size = footprint(len);
-        self.at.offset + size <= self.space.capacity() && self.at.position + (size as u64) < self.limit
+        footprint(len) <= self.room
     }
 
     /// Writes a record, for which there [is room](Self::has_room).
     #[inline(always)]
     pub fn push(&mut self, kind: Kind, len: usize, fill: impl FnOnce(&mut [u8])) {
         assert!(self.has_room(len));
+        self.room -= footprint(len);
         // SAFETY: the record lies in this lap and ends before the limit.
         unsafe { self.space.write(self.at.offset + start(len), len, fill) };
         self.publish(kind, len, footprint(len));
@@ -134,7 +141,7 @@ impl<S: Space> Writer<S> {
             [0, AHEAD].into_iter().for_each(|ahead| self.space.claim(self.at.offset + ahead));
         } else if len <= SHORT {
             (0..footprint(len) / LINE)
-                .for_each(|line| self.space.claim(self.at.offset + 2 * AHEAD + line * LINE));
+                .for_each(|line| self.space.claim(self.at.offset + FAR_AHEAD + line * LINE));
         }
     }
 
@@ -170,11 +177,16 @@ impl<S: Space> Writer<S> {
         let rest = self.space.capacity() - self.at.offset;
         let skipped = if size > rest { rest } else { 0 };
         self.refresh();
-        let fits = self.at.position + ((skipped + size) as u64) < self.limit;
-        if fits && skipped > 0 {
+        if skipped > 0 && skipped + size <= self.free() {
             self.publish(Kind::Skip, skipped - LINE, skipped);
         }
-        fits
+        self.room = self.free().min(self.space.capacity() - self.at.offset);
+        self.has_room(len)
+    }
+
+    /// The bytes that may be written before the limit.
+    fn free(&self) -> usize {
+        (self.limit.saturating_sub(self.at.position) as usize).saturating_sub(LINE)
     }
 
     /// Learns how far the reader has come. Says whether that is news.
@@ -182,6 +194,20 @@ impl<S: Space> Writer<S> {
         let limit = self.space.consumed().load(Acquire) + self.space.capacity() as u64;
         std::mem::replace(&mut self.limit, limit) != limit
     }
+}
+
+/// The mark of the record `at` a cursor, if that has been published.
+#[inline(always)]
+fn mark_at(space: &impl Space, at: &Cursor) -> Option<u64> {
+    // SAFETY: a cursor's offset is that of a line.
+    let mark = unsafe { space.mark(at.offset) }.load(Acquire);
+    (mark as u32 == stamp(at.position)).then_some(mark)
+}
+
+/// Whether `mark` is that of a frame of at most `longest` bytes, a length that a mark can hold.
+#[inline(always)]
+fn is_frame_within(mark: u64, longest: usize) -> bool {
+    (mark >> 32) as usize <= longest
 }
 
 pub struct Reader<S> {
@@ -201,17 +227,9 @@ impl<S: Space> Reader<S> {
         space.capacity() as u64 / 16
     }
 
-    /// The mark of the next record, if that has been published.
-    #[inline(always)]
-    fn next_mark(&self) -> Option<u64> {
-        // SAFETY: a cursor's offset is that of a line.
-        let mark = unsafe { self.space.mark(self.at.offset) }.load(Acquire);
-        (mark as u32 == stamp(self.at.position)).then_some(mark)
-    }
-
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.next_mark().is_none()
+        mark_at(&self.space, &self.at).is_none()
     }
 
     /// Keeps the later lines of a next record of `len` bytes on their way, so that they come together with
@@ -226,7 +244,34 @@ impl<S: Space> Reader<S> {
     /// The next record, if there is one.
     #[inline(always)]
     pub fn front(&mut self) -> Option<Record<'_, S>> {
-        Some(Record { mark: self.next_mark()?, reader: self })
+        Some(Record { mark: mark_at(&self.space, &self.at)?, reader: self })
+    }
+
+    /// Lends `take` the frames of one line that come next, until it breaks or a report is due.
+    #[inline(always)]
+    pub fn take_lines<B>(&mut self, mut take: impl FnMut(&[u8]) -> ControlFlow<B>) -> ControlFlow<B> {
+        // A local cursor stays in registers, whatever `take` stores.
+        let (Self { space, report_at, .. }, mut at) = (&*self, self.at);
+        let (capacity, second) = (space.capacity(), at.position + LINE as u64);
+        let mut flow = ControlFlow::Continue(());
+        while flow.is_continue()
+            && at.position < *report_at
+            && let Some(mark) = mark_at(space, &at)
+            && is_frame_within(mark, ONE_LINE)
+        {
+            // A lone record leaves the next lines alone, since the writer has taken them.
+            if at.position == second {
+                (1..READ_AHEAD / LINE).for_each(|line| space.fetch(at.offset + line * LINE));
+            }
+            if at.position >= second {
+                space.fetch(at.offset + READ_AHEAD);
+            }
+            // SAFETY: a cursor is on a line, which holds the whole record, and its mark was acquired.
+            flow = unsafe { space.read(at.offset + MARK, (mark >> 32) as usize, &mut take) };
+            at.advance(LINE, capacity);
+        }
+        self.at = at;
+        flow
     }
 
     /// Returns credits if a batch is due. Says whether it did.
@@ -268,10 +313,9 @@ impl<S: Space> Record<'_, S> {
         (self.mark >> 32) as usize & ((1 << 24) - 1)
     }
 
-    /// Whether it is a frame of at most `longest` bytes, a length that a mark can hold.
     #[inline(always)]
     pub fn is_frame_within(&self, longest: usize) -> bool {
-        (self.mark >> 32) as usize <= longest
+        is_frame_within(self.mark, longest)
     }
 
     /// Lends the payload to `read`, and moves past it if that answers. A record that does not fit its

@@ -97,7 +97,8 @@ impl Buffer {
     /// The bytes, if they are one run. The address is never null.
     #[inline(always)]
     pub fn as_run(&self) -> Option<*mut [u8]> {
-        let start = if self.is_empty() { std::ptr::dangling_mut() } else { self.as_contiguous()? };
+        // No test of the length, which would cost a caller's own tests of it their effect on the code.
+        let start = self.as_contiguous()?.map_addr(|address| address.max(1));
         Some(std::ptr::slice_from_raw_parts_mut(start, self.len))
     }
 

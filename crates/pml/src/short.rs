@@ -108,14 +108,16 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
         to[rest..][..N].copy_from_slice(&from[rest..]);
     }
     let to = &mut to[..from.len()];
-    match from.len() {
-        8..=16 => ends::<8>(to, from),
-        17..=TINY => ends::<16>(to, from),
-        4..8 => ends::<4>(to, from),
-        2..4 => ends::<2>(to, from),
-        1 => to[0] = from[0],
-        0 => {}
+    // Comparisons, since a `match` hides from the compiler that a tiny length never comes to the call.
+    let len = from.len();
+    if len > TINY {
         // SAFETY: both slices have this length.
-        len => unsafe { copy_run(from.as_ptr(), to.as_mut_ptr(), len) },
+        unsafe { copy_run(from.as_ptr(), to.as_mut_ptr(), len) }
+    } else if len >= 8 {
+        if len <= 16 { ends::<8>(to, from) } else { ends::<16>(to, from) }
+    } else if len >= 4 {
+        ends::<4>(to, from)
+    } else if len > 0 {
+        (to[0], to[len / 2], to[len - 1]) = (from[0], from[len / 2], from[len - 1]);
     }
 }

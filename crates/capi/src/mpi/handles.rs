@@ -173,21 +173,26 @@ impl<T: Object> Table<T> {
 
     #[inline(always)]
     pub fn get(&self, handle: Handle) -> Option<Rc<T>> {
-        self.peek(handle, Rc::clone)
+        Self::find(&self.0.borrow(), handle).cloned()
     }
 
-    /// Lends `read` the object of a handle, while the table is borrowed.
+    /// The object of a handle, with no count of references or borrows.
+    ///
+    /// # Safety
+    /// The table does not change while the result is in use.
     #[inline(always)]
-    pub fn peek<R>(&self, handle: Handle, read: impl FnOnce(&Rc<T>) -> R) -> Option<R> {
-        let table = self.0.borrow();
-        let object = match table.predefined.get(Self::predefined(handle)) {
-            Some(object) => object,
-            None => {
-                let (slot, generation) = handle.parts(T::KIND)?;
-                &table.slots.get(slot as usize).filter(|slot| slot.0 == generation)?.1
-            }
-        };
-        Some(read(object.as_ref()?))
+    pub unsafe fn peek(&self, handle: Handle) -> Option<&T> {
+        // SAFETY: the caller's promise.
+        Self::find(unsafe { self.0.try_borrow_unguarded() }.ok()?, handle).map(Rc::as_ref)
+    }
+
+    #[inline(always)]
+    fn find(table: &Slots<T>, handle: Handle) -> Option<&Rc<T>> {
+        if let Some(object) = table.predefined.get(Self::predefined(handle)) {
+            return object.as_ref();
+        }
+        let (slot, generation) = handle.parts(T::KIND)?;
+        table.slots.get(slot as usize).filter(|slot| slot.0 == generation)?.1.as_ref()
     }
 
     /// Gives a predefined handle its object, or takes that away.

@@ -37,7 +37,7 @@ const SIZES: [u8; 256] = {
 #[inline(always)]
 fn bytes(buf: *const c_void, count: c_int, datatype: MPI_Datatype) -> Option<*mut [u8]> {
     let size = *SIZES.get(datatype.0.wrapping_sub(MPI_DATATYPE_NULL.0)).filter(|&&size| size > 0)?;
-    let len = usize::try_from(count).ok()? * usize::from(size);
+    let len = usize::try_from(count as isize * isize::from(size)).ok()?;
     let start = match buf.addr() {
         LOWEST_ADDRESS.. => buf.cast_mut().cast(),
         _ if len == 0 => std::ptr::dangling_mut(),
@@ -46,13 +46,18 @@ fn bytes(buf: *const c_void, count: c_int, datatype: MPI_Datatype) -> Option<*mu
     Some(std::ptr::slice_from_raw_parts_mut(start, len))
 }
 
+/// The engine and a communicator that is ready.
+///
+/// # Safety
+/// C is calling, and both are used only in a quick way. That runs none of the program's code, and so
+/// frees no handle.
 #[inline(always)]
-fn with_comm<R>(engine: &Engine, comm: MPI_Comm, read: impl FnOnce(&Comm) -> Option<R>) -> Option<R> {
-    CommObject::table(engine.gate()).peek(
-        comm,
-        #[inline(always)]
-        |comm| if comm.is_ready() { read(comm) } else { None },
-    )?
+unsafe fn on(comm: MPI_Comm) -> Option<(&'static Engine, &'static Comm)> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let engine = alone()?;
+        Some((engine, CommObject::table(engine.gate()).peek(comm).filter(|comm| comm.is_ready())?))
+    }
 }
 
 #[inline(always)]
@@ -65,16 +70,11 @@ pub unsafe fn MPI_Send<const INLINED: bool>(
     comm: MPI_Comm,
 ) -> Option<()> {
     // SAFETY: C is calling, and lends the bytes.
-    let (engine, bytes) = unsafe { (alone()?, &*bytes(buf, count, datatype)?) };
+    let ((engine, comm), bytes) = unsafe { (on(comm)?, &*bytes(buf, count, datatype)?) };
     if INLINED && bytes.len() > weft_pml::TINY {
         return None;
     }
-    let (peer, envelope) = with_comm(
-        engine,
-        comm,
-        #[inline(always)]
-        |comm| comm.plainly_to(dest, tag),
-    )?;
+    let (peer, envelope) = comm.plainly_to(dest, tag)?;
     engine.send_short(peer, &envelope, bytes).then_some(())
 }
 
@@ -106,13 +106,8 @@ pub unsafe fn MPI_Recv(
     status: *mut MPI_Status,
 ) -> Option<()> {
     // SAFETY: C is calling, and lends the bytes.
-    let (engine, room) = unsafe { (alone()?, &mut *bytes(buf, count, datatype)?) };
-    let pattern = with_comm(
-        engine,
-        comm,
-        #[inline(always)]
-        |comm| comm.plainly_from(source, tag),
-    )?;
+    let ((engine, comm), room) = unsafe { (on(comm)?, &mut *bytes(buf, count, datatype)?) };
+    let pattern = comm.plainly_from(source, tag)?;
     let found = engine.receive_tiny(pattern, room)?;
     // SAFETY: the status is null or a place for one.
     if let Some(status) = unsafe { status.as_mut() } {
@@ -133,13 +128,8 @@ pub unsafe fn MPI_Irecv(
 ) -> Option<()> {
     let (request, room) = (NonNull::new(request)?, bytes(buf, count, datatype)?);
     // SAFETY: C is calling, and lends the bytes until the request is complete.
-    let (engine, buffer) = unsafe { (alone()?, Buffer::contiguous(room.cast(), room.len())) };
-    let pattern = with_comm(
-        engine,
-        comm,
-        #[inline(always)]
-        |comm| comm.plainly_from(source, tag),
-    )?;
+    let ((engine, comm), buffer) = unsafe { (on(comm)?, Buffer::contiguous(room.cast(), room.len())) };
+    let pattern = comm.plainly_from(source, tag)?;
     // SAFETY: the request has a place.
     unsafe { request.write(requests::handle_of(engine.start_receive(pattern, buffer))) };
     Some(())
@@ -149,10 +139,16 @@ pub unsafe fn MPI_Irecv(
 /// and a poll would find nothing.
 #[inline(always)]
 fn test_fails(engine: &Engine, handles: &[MPI_Request]) -> bool {
-    let is_pending =
-        |&handle| requests::plain(handle).is_some_and(|id| engine.core().pml.is_complete(id) == Some(false));
-    let mut actives = handles.iter().filter(|&&handle| handle != MPI_REQUEST_NULL).peekable();
-    actives.peek().is_some() && actives.all(is_pending) && engine.skips_test()
+    let mut any = false;
+    for &handle in handles {
+        if handle != MPI_REQUEST_NULL {
+            any = requests::plain(handle).is_some_and(|id| engine.core().pml.is_complete(id) == Some(false));
+            if !any {
+                return false;
+            }
+        }
+    }
+    any && engine.skips_test()
 }
 
 #[inline(always)]
@@ -184,16 +180,10 @@ pub unsafe fn MPI_Testany(
 
 #[inline(always)]
 unsafe fn repeat(comm: MPI_Comm, kind: weft_coll::Kind, habit: Habit) -> Option<()> {
-    // SAFETY: C is calling, and lends the buffers. A quick way runs none of the program's code, so the
-    // communicator stays.
+    // SAFETY: C is calling, and lends the buffers.
     unsafe {
-        let engine = alone()?;
-        with_comm(
-            engine,
-            comm,
-            #[inline(always)]
-            |comm| engine.repeat_collective(comm.team(), kind, habit).then_some(()),
-        )
+        let (engine, comm) = on(comm)?;
+        engine.repeat_collective(comm.team(), kind, habit).then_some(())
     }
 }
 

@@ -75,6 +75,40 @@ pub fn wait_if_plain(cx: &Call, place: &Out<MPI_Request>) -> Option<Status> {
     Some(status)
 }
 
+/// Waits for each plain send and receive in turn, finishes it, and sets its status. Returns the first
+/// request that is of another kind or has failed, as it was.
+#[inline(always)]
+pub fn finish_plain(
+    cx: &Call,
+    places: &mut impl Iterator<Item = (usize, Out<MPI_Request>)>,
+    statuses: StatusOut,
+) -> Option<(usize, Out<MPI_Request>)> {
+    let finish = |index, place: &Out<_>, status| {
+        place.set(MPI_REQUEST_NULL);
+        statuses.set_at(index, status, MPI_SUCCESS);
+    };
+    loop {
+        // Most are complete by their turn, and take one borrow between them.
+        let (index, place) = {
+            let pml = &mut cx.engine.core().pml;
+            loop {
+                let (index, place) = places.next()?;
+                if place.get() == DONE {
+                    finish(index, &place, Status::EMPTY);
+                } else if let Some(status) = plain(place.get()).and_then(|id| pml.take_success(id)) {
+                    finish(index, &place, status.into());
+                } else {
+                    break (index, place);
+                }
+            }
+        };
+        match wait_if_plain(cx, &place) {
+            Some(status) => finish(index, &place, status),
+            None => return Some((index, place)),
+        }
+    }
+}
+
 /// The operation under way for a handle; none if that is null or inactive.
 #[inline(always)]
 pub fn active(cx: &Call, handle: Handle) -> Result<Option<Request>> {

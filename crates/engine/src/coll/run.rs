@@ -232,7 +232,8 @@ impl Engine {
                 |pattern, room| self.listen_for_tiny(pattern, room).or_else(|| self.listen(pattern, room)),
             )
         };
-        latest.set(Some(run));
+        // It is empty, and the call that would find that out shows in a barrier.
+        std::mem::forget(latest.replace(Some(run)));
         done
     }
 

@@ -144,13 +144,10 @@ fn some(
 #[inline(always)]
 fn all(cx: &Call, effort: Effort, count: Len, requests: ArrayMut<MPI_Request>, array: StatusOut) -> Result {
     let mut statuses = Statuses { array, failure: None };
-    for (index, place) in requests.places(count.0)?.enumerate() {
-        if effort != Effort::Peek
-            && let Some(status) = requests::wait_if_plain(cx, &place)
-        {
-            array.set_at(index, status, MPI_SUCCESS);
-            continue;
-        }
+    let mut places = requests.places(count.0)?.enumerate();
+    while let Some((index, place)) =
+        if effort == Effort::Peek { places.next() } else { requests::finish_plain(cx, &mut places, array) }
+    {
         let Some(request) = active(cx, place.get())? else {
             array.set_at(index, Status::EMPTY, MPI_SUCCESS);
             continue;
