@@ -88,17 +88,21 @@ impl Comm {
     pub fn send(&self, data: &(impl Data + ?Sized), dest: usize, tag: u32) -> Result {
         // SAFETY: the send has ended when this returns.
         let buffer = unsafe { data.source() };
-        self.call(&"send", #[inline(always)] |engine| {
-            let to = self.to(dest, tag)?;
-            if let (Some((peer, envelope)), Some(start)) = (to, buffer.as_contiguous())
+        self.call(
+            &"send",
+            #[inline(always)]
+            |engine| {
+                let to = self.to(dest, tag)?;
+                if let (Some((peer, envelope)), Some(bytes)) = (to, buffer.as_run())
                 // SAFETY: one run of a buffer has no padding, so its bytes are initialised.
-                && engine.send_short(peer, &envelope, unsafe { std::slice::from_raw_parts(start, buffer.len()) })
-            {
-                return Ok(());
-            }
-            apart(|| engine.send(to, buffer, Mode::Blocking));
-            Ok(())
-        })
+                && engine.send_short(peer, &envelope, unsafe { &*bytes })
+                {
+                    return Ok(());
+                }
+                apart(|| engine.send(to, buffer, Mode::Blocking));
+                Ok(())
+            },
+        )
     }
 
     /// Waits for a message and stores it at the start of `room`.
@@ -116,10 +120,9 @@ impl Comm {
             #[inline(always)]
             |engine| {
                 let from = self.from(source, tag)?;
-                if let (Some(pattern), Some(start)) = (from, buffer.as_contiguous())
+                if let (Some(pattern), Some(room)) = (from, buffer.as_run())
                 // SAFETY: one run of a buffer has no padding, and any bytes are valid there.
-                && let room = unsafe { std::slice::from_raw_parts_mut(start, buffer.len()) }
-                && let Some(status) = engine.receive_tiny(pattern, room)
+                && let Some(status) = engine.receive_tiny(pattern, unsafe { &mut *room })
                 {
                     return Ok(Status::of::<D::Item>(status));
                 }

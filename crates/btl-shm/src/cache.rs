@@ -7,6 +7,8 @@
 
 use std::time::Instant;
 
+use weft_transport::Timings;
+
 /// Whether this processor has stores that bypass the caches.
 pub const CAN_BYPASS: bool = cfg!(target_arch = "x86_64");
 
@@ -78,14 +80,13 @@ const FIRST_PERIOD: u32 = 8;
 #[derive(Default)]
 pub struct Costs {
     frames: u32,
-    /// By way: the last two timings, in nanoseconds a KiB.
-    timings: [[u32; 2]; 2],
+    /// By way.
+    timings: [Timings; 2],
 }
 
 impl Costs {
-    /// By the better of two timings, since an interrupt or a page fault spoils one.
     pub fn best(&self) -> Way {
-        let [plain, bypass] = self.timings.map(|[a, b]| u64::from(a.min(b)));
+        let [plain, bypass] = self.timings.map(Timings::best);
         // Bypassing also slows the reader, so it must win clearly.
         if bypass > 0 && plain > 2 * bypass { Way::Bypass } else { Way::Plain }
     }
@@ -104,12 +105,7 @@ impl Costs {
     pub fn time(&mut self, way: Way, to: &mut [u8], from: &[u8]) {
         let start = Instant::now();
         way.copy(to, from);
-        self.record(way, (start.elapsed().as_nanos() * 1024 / from.len() as u128) as u32);
-    }
-
-    fn record(&mut self, way: Way, cost: u32) {
-        let timings = &mut self.timings[way as usize];
-        *timings = [timings[1], cost];
+        self.timings[way as usize].record(Timings::cost(start, from.len()));
     }
 }
 
@@ -133,8 +129,8 @@ mod tests {
     fn one_slow_timing_changes_nothing_and_two_do() {
         let mut costs = Costs::default();
         let ways = [50, 50, 900, 50, 280, 280, 50].map(|plain| {
-            costs.record(Way::Plain, plain);
-            costs.record(Way::Bypass, 60);
+            costs.timings[Way::Plain as usize].record(plain);
+            costs.timings[Way::Bypass as usize].record(60);
             costs.best() == Way::Bypass
         });
         assert_eq!(ways, [false, false, false, false, false, true, false]);

@@ -1,6 +1,7 @@
 //! The ring and the bell under loom, which tries every order that the memory model allows.
 #![cfg(test)]
 
+use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::{self, Relaxed};
 
 use loom::cell::UnsafeCell;
@@ -8,7 +9,7 @@ use loom::sync::Arc;
 use loom::sync::atomic::AtomicU64;
 
 use crate::bell::Bell;
-use crate::ring::{Kind, LINE, MARK, Reader, Space, Writer};
+use crate::ring::{Kind, LINE, MARK, ONE_LINE, Reader, Space, Writer};
 use crate::sync::{Fences, implement_word};
 
 implement_word!(AtomicU64, loom::sync::atomic::fence);
@@ -87,11 +88,19 @@ fn records_arrive_whole_and_old_payload_is_no_mark() {
                 writer.push(Kind::Frame, bytes.len(), |to| to.copy_from_slice(&bytes));
             }
         });
-        for expected in (0..RECORDS).map(payload) {
-            while reader.is_empty() {
-                loom::thread::yield_now();
+        let mut expected = (0..RECORDS).map(payload);
+        while expected.len() > 0 {
+            let mut check = |bytes: &[u8]| assert_eq!(bytes, expected.next().unwrap());
+            match reader.front() {
+                None => loom::thread::yield_now(),
+                Some(record) if !record.is_frame_within(ONE_LINE) => record.take(check).unwrap(),
+                Some(_) => {
+                    _ = reader.take_lines(|bytes| {
+                        check(bytes);
+                        ControlFlow::<()>::Continue(())
+                    })
+                }
             }
-            reader.front().unwrap().take(|bytes| assert_eq!(bytes, expected)).unwrap();
             reader.report();
         }
         writing.join().unwrap();
@@ -108,6 +117,7 @@ fn a_sleeper_sees_the_record_or_is_woken() {
         let (mut writer, reader) = (Writer::new(space.clone()), Reader::new(space));
         let (their_bell, their_watched) = (bell.clone(), watched.clone());
         let writing = loom::thread::spawn(move || {
+            assert!(writer.make_room(1));
             writer.push(Kind::Frame, 1, |to| to.fill(1));
             Fences::Both.often::<AtomicU64>();
             their_watched.load(Relaxed) == 0 && their_bell.ring(3)

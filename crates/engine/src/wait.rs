@@ -16,7 +16,7 @@ const MEMORY_STEPS: (Duration, Duration) = (Duration::from_micros(50), Duration:
 const STALLED_TESTS: u32 = 64 * POLLED_TESTS;
 /// At least one test in this many polls.
 const POLLED_TESTS: u32 = 64;
-/// On a shared core, one failed test in this many yields. Together they take less than a change of process.
+/// On a shared core, one failed test in this many yields. The others cost less than a change of process.
 const YIELDING_TESTS: u32 = 16;
 
 /// Work that goes on in the background of every wait.

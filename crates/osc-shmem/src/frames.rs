@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use weft_transport::{Btl, Posted, Result};
+use weft_transport::{Btl, Peer, Posted, Result};
 
 use crate::origin::{Issuer, Operation};
 use crate::wire::{Action, Header, LONGEST, Run};
@@ -10,10 +10,15 @@ use crate::wire::{Action, Header, LONGEST, Run};
 /// The most replies that one operation may be owed, which bounds what a service has to hold.
 const REPLIES: usize = 32;
 
+/// The longest request that `service` takes.
+fn longest(btl: &mut impl Btl, service: Peer) -> usize {
+    btl.limits(service).frame.min(LONGEST)
+}
+
 impl<B: Btl> Issuer<'_, B> {
     /// Sends requests for the rest of `operation`. False if some must wait.
     pub fn request(&mut self, operation: &mut Operation) -> Result<bool> {
-        let room = self.longest() - Header::SIZE;
+        let room = longest(&mut self.link.btl, self.service) - Header::SIZE;
         while operation.awaited < REPLIES {
             let len = self.choose_runs(operation, room);
             if self.send(operation, len, !operation.result.is_empty())? == Posted::Busy {
@@ -25,10 +30,6 @@ impl<B: Btl> Issuer<'_, B> {
             }
         }
         Ok(false)
-    }
-
-    fn longest(&mut self) -> usize {
-        self.link.btl.limits(self.service).frame.min(LONGEST)
     }
 
     /// Asks for an answer behind the requests that had none. False if that must wait.
@@ -70,7 +71,6 @@ impl<B: Btl> Issuer<'_, B> {
         header.wants_reply = wants_reply.into();
         (header.window, header.serial, header.offset) =
             (operation.window, self.serial, operation.cursor as u64);
-        let longest = self.longest();
         let runs: &[u8] = bytemuck::cast_slice(self.runs);
         let input = if operation.action.has_input() { len } else { 0 };
         let size = Header::SIZE + runs.len() + input;
@@ -85,6 +85,7 @@ impl<B: Btl> Issuer<'_, B> {
         let mut posted =
             if self.bundle.is_empty() { self.link.send(self.service, size, fill)? } else { Posted::Busy };
         if posted == Posted::Busy
+            && let longest = longest(&mut self.link.btl, self.service)
             && let Some(part) = self.bundle.add(size, longest)
         {
             fill(part);

@@ -7,7 +7,7 @@
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
-use weft_transport::Peer;
+use weft_transport::{Peer, Timings};
 
 /// The transfers of a trial. The first pays for where the other way left the data.
 const TRIAL: u32 = 3;
@@ -36,21 +36,19 @@ struct Pace {
     /// The transfers since `way` last changed, and how many the winner gets.
     count: u32,
     spell: u32,
-    /// By way: the last two timings, in nanoseconds a KiB.
-    timings: [[u32; 2]; 2],
+    /// By way.
+    timings: [Timings; 2],
 }
 
 impl Pace {
-    /// By the better of two timings, since an interrupt or a late sender spoils one. A get must win
-    /// clearly: it may leave half of the message in the sender's cache, which the clock here does not see.
+    /// A get must win clearly: it may leave half of the message in the sender's cache, which the clock here
+    /// does not see.
     fn cost(&self, way: Way) -> u64 {
-        let [a, b] = self.timings[way as usize];
-        u64::from(a.min(b)) * if way == Way::Get { 4 } else { 3 }
+        self.timings[way as usize].best() * if way == Way::Get { 4 } else { 3 }
     }
 
     fn record(&mut self, cost: u32) {
-        let timings = &mut self.timings[self.way as usize];
-        *timings = [timings[1], cost];
+        self.timings[self.way as usize].record(cost);
         self.count += 1;
         if self.count < TRIAL {
             return;
@@ -66,26 +64,34 @@ impl Pace {
     }
 }
 
+/// The messages that share a [`Pace`].
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Sort {
+    peer: Peer,
+    log_len: u32,
+    /// A reduction's time includes its arithmetic, and it gains more from a stream.
+    folds: bool,
+}
+
 #[derive(Default)]
 pub struct Paces {
-    /// By peer and the logarithm of the size.
-    known: FxHashMap<(Peer, u32), Pace>,
-    /// The one receive that is being timed, with its sender, size and start.
-    timed: Option<(u32, Peer, usize, Instant)>,
+    known: FxHashMap<Sort, Pace>,
+    /// The one receive that is being timed, with its size and start.
+    timed: Option<(u32, Sort, usize, Instant)>,
 }
 
 impl Paces {
     /// The way for the receive in slot `index`, of `len` bytes and at least one.
-    pub fn choose(&mut self, index: u32, peer: Peer, len: usize) -> Way {
-        self.timed.get_or_insert_with(|| (index, peer, len, Instant::now()));
-        self.known.entry((peer, len.ilog2())).or_default().way
+    pub fn choose(&mut self, index: u32, peer: Peer, len: usize, folds: bool) -> Way {
+        let sort = Sort { peer, log_len: len.ilog2(), folds };
+        self.timed.get_or_insert_with(|| (index, sort, len, Instant::now()));
+        self.known.entry(sort).or_default().way
     }
 
     /// Follows the last byte of any receive of many frames or gets.
     pub fn finish(&mut self, index: u32) {
-        if let Some((_, peer, len, start)) = self.timed.take_if(|timed| timed.0 == index) {
-            let cost = start.elapsed().as_nanos() * 1024 / len as u128;
-            self.known.entry((peer, len.ilog2())).or_default().record(cost.try_into().unwrap_or(u32::MAX));
+        if let Some((_, sort, len, start)) = self.timed.take_if(|timed| timed.0 == index) {
+            self.known.entry(sort).or_default().record(Timings::cost(start, len));
         }
     }
 }

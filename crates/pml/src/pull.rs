@@ -80,7 +80,7 @@ impl Pml {
         } else if offer.exposure == Offer::HIDDEN
             || (offer.exposure == Offer::EITHER
                 && !late
-                && self.paces.choose(index, peer, len) == Way::Stream)
+                && self.paces.choose(index, peer, len, self.requests.fold(index).is_some()) == Way::Stream)
         {
             self.ask_for_stream(index, peer, offer.start.send, buffer);
         } else {
@@ -160,7 +160,7 @@ impl Pml {
             let Pull { peer, posted, .. } = *self.pull(index);
             if busy.contains(&peer) {
                 self.pulling.push_back(index);
-            } else if self.take_turn(&mut link.btl, index)? == Posted::Yes {
+            } else if self.take_turn(link, index)? == Posted::Yes {
                 active = true;
             } else {
                 active |= self.pull(index).posted != posted;
@@ -171,7 +171,8 @@ impl Pml {
         Ok(active)
     }
 
-    fn take_turn(&mut self, btl: &mut impl Btl, index: u32) -> Result<Posted> {
+    fn take_turn<B: Btl>(&mut self, link: &mut Link<B>, index: u32) -> Result<Posted> {
+        let btl = &mut link.btl;
         let (id, len) = (self.requests.id(index), self.requests[index].status.len);
         let pull = self.pull(index);
         let (peer, send, limits) = (pull.peer, pull.offer.start.send, btl.limits(pull.peer));
@@ -205,7 +206,8 @@ impl Pml {
             if pull.refused {
                 self.ask_for_stream(index, peer, send, pull.buffer);
             } else {
-                self.answer(peer, Control::new(Kind::Done, send, id, len));
+                // At once, so that the sender does not wait for a reduction.
+                link.send_soon(peer, bytemuck::bytes_of(&Control::new(Kind::Done, send, id, len)))?;
                 self.requests.fold(index).inspect(|fold| fold.absorb_landed(len));
                 self.paces.finish(index);
                 self.requests.complete(index);

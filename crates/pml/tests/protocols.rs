@@ -1,5 +1,6 @@
 //! Two ranks on the simulated BTL, stepped by hand.
 
+use weft_datatype::reduce::{Fold, Op, kernel};
 use weft_datatype::{Basic, Buffer, Datatype};
 use weft_pml::{Context, Envelope, Mode, Pattern, Pml, RequestId, Status};
 use weft_transport::sim::{self, Config, Sim};
@@ -213,4 +214,44 @@ fn random_frames_never_panic() {
         assert!(pml.unexpected_bytes() < 5 << 20);
     }
     assert!(refused > 5000);
+}
+
+#[test]
+fn a_folding_receive_reduces_its_message_by_any_protocol() {
+    // Its twelve bytes are torn by most frames.
+    let kernel = kernel(Op::Maxloc, Basic::LongInt).unwrap();
+    let pattern = Pattern { context: Context(7), source: 0, tag: 1 };
+    for seed in 0..400 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let mut config = Config { refusal: [0.0, 0.3][rng.usize(..2)], ..Config::hostile(seed) };
+        config.limits.rma = seed % 4 != 0;
+        let mut pair = Pair::new(config, 1 << 20);
+        let (len, excess) = (12 * [1, 9, 50, 900][rng.usize(..4)], 5 * rng.usize(..2));
+        let [mut message, mut sum, mut landing] =
+            [excess, 0, 0].map(|more| Memory::new(1, len + more, 0, rng));
+        let mut expected = sum.bytes.clone();
+        kernel.apply(&message.bytes[..len], &mut expected);
+        let [out, arrival] = [&mut sum, &mut landing].map(|memory| memory.bytes.as_mut_ptr());
+        // SAFETY: both outlive the requests.
+        let fold = unsafe { Fold::new(kernel, [arrival, out], out, arrival, len) };
+
+        // The next receive has the slot of this one, and must not inherit its fold.
+        let (pml, link) = &mut pair.0[1];
+        let cancelled = pml.irecv_folding(link, pattern, fold).unwrap();
+        pml.cancel(link, cancelled).unwrap();
+        assert!(pair.wait(1, cancelled).cancelled);
+        let mut plain = Memory::new(1, len, 0, rng);
+        let receive = pair.receive(0, plain.buffer());
+        pair.send(0, message.buffer(), Mode::Standard);
+        pair.wait(1, receive);
+        assert!(plain.bytes == message.bytes[..len], "seed {seed}");
+
+        let send = pair.send(1, message.buffer(), [Mode::Standard, Mode::Blocking][rng.usize(..2)]);
+        (0..[0, 3, 400][rng.usize(..3)]).for_each(|turn| pair.step(turn % 2));
+        let (pml, link) = &mut pair.0[1];
+        let receive = pml.irecv_folding(link, pattern, fold).unwrap();
+        assert_eq!(pair.wait(1, receive).is_truncated(), excess > 0);
+        pair.wait(0, send);
+        assert!(sum.bytes == expected, "seed {seed}");
+    }
 }

@@ -30,6 +30,7 @@ mod error;
 mod link;
 mod memory;
 pub mod sim;
+mod timings;
 
 pub use backoff::{Backoff, Patience, sleep_on};
 pub use btl::{
@@ -39,3 +40,4 @@ pub use btl::{
 pub use error::{Error, Result};
 pub use link::{Class, Dispatch, Link, Token};
 pub use memory::{Mapping, Segment};
+pub use timings::Timings;

@@ -243,7 +243,8 @@ impl<'a> Planner<'a> {
     }
 
     /// Receives the operand `landing` from `rank`, and [combines](Self::combine) it, as it arrives if the
-    /// operation allows. So nothing that is under way may use `out`. A wait must follow.
+    /// operation allows. So nothing that is under way may use `landing` or `out`, or write the other operand.
+    /// A wait must follow.
     fn fold(&mut self, rank: u32, landing: Span, [left, right]: [Span; 2], out: Span) -> Planned {
         let Some(Reduction::Kernel(kernel)) = self.reduction.filter(|_| out.len > 0) else {
             self.receive(rank, landing);

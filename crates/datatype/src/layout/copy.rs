@@ -68,18 +68,18 @@ impl<const PACK: bool> Visitor for Copier<PACK> {
     }
 
     fn iterations(&mut self, repeat: &Repeat, origin: *mut u8, count: usize) -> ControlFlow<()> {
-        if let Layout::Run(len @ ..=PAGE) = repeat.body
-            && repeat.passes.is_empty()
-        {
-            // SAFETY: the promise made to `new` covers these iterations.
-            unsafe { copy_rows::<PACK>(origin, repeat.stride, self.advance(count * len), len, count) };
-            return ControlFlow::Continue(());
-        }
-        if repeat.passes.is_empty() {
-            return repeat.walk_each(origin, count, self);
-        }
         // SAFETY: the promise made to `new` covers these iterations.
-        unsafe { repeat.copy_records::<PACK>(origin, self.advance(count * repeat.size), count) };
+        unsafe {
+            match repeat.body {
+                _ if !repeat.passes.is_empty() => {
+                    repeat.copy_records::<PACK>(origin, self.advance(count * repeat.size), count)
+                }
+                Layout::Run(len @ ..=PAGE) => {
+                    copy_rows::<PACK>(origin, repeat.stride, self.advance(count * len), len, count)
+                }
+                _ => return repeat.walk_each(origin, count, self),
+            }
+        }
         ControlFlow::Continue(())
     }
 

@@ -8,7 +8,7 @@ use crate::Buffer;
 /// Sets `out` to `left op right`, where one operand is a message that arrives in pieces.
 ///
 /// That operand has a *landing*, where it would be stored if it were combined afterwards. Only the elements
-/// that two pieces share go there, or the whole message if it does not come in pieces at all.
+/// that two pieces share go there, or the whole message if a get brings it.
 #[derive(Clone, Copy, Debug)]
 pub struct Fold {
     kernel: Kernel,

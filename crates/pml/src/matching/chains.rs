@@ -9,8 +9,10 @@ const NONE: u32 = u32::MAX;
 const FIRST_BUCKETS: usize = NEIGHBOURS as usize;
 /// 2^64 over the golden ratio: the top bits of its multiples spread any run of keys evenly.
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-/// This many consecutive tags have consecutive buckets, so that a walk over them stays in the cache.
+/// This many consecutive tags share a block of buckets, so that a walk over them stays in the cache.
 const NEIGHBOURS: u32 = 64;
+/// A prime above the size of most jobs, which keeps the keys of one block of tags from those of the next.
+const BEYOND_SOURCES: u64 = 1_000_003;
 
 #[derive(Clone, Copy, Default)]
 struct Node {
@@ -46,11 +48,8 @@ impl Chains {
 
     #[inline(always)]
     fn bucket_of(&self, &Pattern { context, source, tag }: &Pattern) -> usize {
-        let key = context
-            .0
-            .wrapping_mul(GOLDEN)
-            .rotate_left(32)
-            .wrapping_add(u64::from(source) << 32 | u64::from(tag / NEIGHBOURS));
+        let block = u64::from(source) + u64::from(tag / NEIGHBOURS) * BEYOND_SOURCES;
+        let key = context.0.wrapping_mul(GOLDEN).rotate_left(32).wrapping_add(block);
         (key.wrapping_mul(GOLDEN) >> self.shift) as usize ^ (tag % NEIGHBOURS) as usize
     }
 
@@ -148,6 +147,17 @@ mod tests {
 
     use super::*;
     use crate::Context;
+
+    #[test]
+    fn usual_sources_and_tags_are_spread_over_the_buckets() {
+        for (sources, tags, stride) in [(1, 4096, 1), (16, 64, 1), (32, 32, 1), (4096, 1, 1), (4, 256, 100)] {
+            let mut chains = Chains::default();
+            let pattern = |n| Pattern { context: Context(5), source: n / tags, tag: n % tags * stride };
+            (0..sources * tags).for_each(|node| chains.push(pattern(node), node));
+            let used = chains.buckets.iter().filter(|&&node| node != NONE).count();
+            assert!(3 * used > 2 * chains.chains, "{used} buckets for {sources} sources and {tags} tags");
+        }
+    }
 
     /// The property test of the queues has too few patterns to fill a bucket or to grow the table.
     #[test]
