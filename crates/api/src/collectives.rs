@@ -53,7 +53,8 @@ fn same_size(data: &Buffer, result: &Buffer) -> weft_engine::Result {
     Ok(())
 }
 
-/// Collectives. Ranks that disagree on the call, the root, the operation or a length get an error.
+/// Collectives. If ranks disagree on the call, the root, the operation or a length, those that are still
+/// in the call get an error. One that only sends, as the root of a broadcast does, may have returned.
 ///
 /// A call that a rank refuses for its own arguments does not count as made: that rank must make it
 /// again, or end the job, since the others may have gone on.

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+use slab::Slab;
 use weft_engine::Completion;
 use weft_engine::p2p::Mode;
 
@@ -30,12 +31,14 @@ pub fn scope<'env, R>(work: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>)
     let scope = Scope { pending: RefCell::default(), lifetimes: PhantomData };
     let outcome = catch_unwind(AssertUnwindSafe(|| work(&scope)));
     let pending = scope.pending.take();
-    let pending = || pending.iter().flatten().cloned();
+    let pending = || pending.iter().map(|(_, pending)| pending.clone());
     if !matches!(outcome, Ok(Ok(_))) {
-        pending().for_each(|(comm, request)| drop(comm.call(&"scope", |engine| request.cancel(engine))));
+        pending()
+            .for_each(|(comm, request)| drop(comm.call_anyway(&"scope", |engine| request.cancel(engine))));
     }
-    let wait =
-        |(comm, request): Pending| comm.call(&"the end of a scope", |engine| request.wait(engine).result);
+    let wait = |(comm, request): Pending| {
+        comm.call_anyway(&"the end of a scope", |engine| request.wait(engine).result)
+    };
     let finished = pending().map(wait).fold(Ok(()), Result::and);
     let value = outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
     finished.map(|()| value)
@@ -46,13 +49,13 @@ type Invariant<'a> = &'a mut &'a ();
 
 /// Starts operations on buffers that outlive a [`scope`].
 pub struct Scope<'scope, 'env: 'scope> {
-    pending: RefCell<Vec<Option<Pending>>>,
+    pending: RefCell<Slab<Pending>>,
     lifetimes: PhantomData<(Invariant<'scope>, Invariant<'env>)>,
 }
 
 /// An operation under way, which yields a `T`.
 pub struct Request<'scope, T> {
-    pending: &'scope RefCell<Vec<Option<Pending>>>,
+    pending: &'scope RefCell<Slab<Pending>>,
     index: usize,
     /// The buffer, as no reference: one must not exist while the operation writes it.
     buffer: Erased,
@@ -64,9 +67,7 @@ type Erased = std::mem::MaybeUninit<[*mut (); 2]>;
 
 impl<'scope> Scope<'scope, '_> {
     fn track(&self, comm: &Comm, request: weft_engine::Request) -> usize {
-        let mut pending = self.pending.borrow_mut();
-        pending.push(Some((comm.clone(), request)));
-        pending.len() - 1
+        self.pending.borrow_mut().insert((comm.clone(), request))
     }
 
     /// Starts to send `data`.
@@ -121,20 +122,14 @@ impl<'scope> Scope<'scope, '_> {
 impl<T> Request<'_, T> {
     /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
     pub fn test(&self) -> bool {
-        let (comm, request) = self.pending.borrow()[self.index].clone().expect("only `wait` takes it");
-        comm.call(&"test", |engine| Ok(engine.test(|| request.is_complete(engine)))).unwrap_or(true)
+        let (comm, request) = self.pending.borrow()[self.index].clone();
+        comm.call_anyway(&"test", |engine| Ok(engine.test(|| request.is_complete(engine)))).unwrap_or(true)
     }
 
     /// Waits for the operation. A receive yields its buffer and its status.
     pub fn wait(self) -> Result<T> {
-        let (comm, request) = {
-            let mut pending = self.pending.borrow_mut();
-            let taken = pending[self.index].take().expect("only `wait` takes it");
-            // A long scope that waits for what it starts stays small.
-            while pending.pop_if(|last| last.is_none()).is_some() {}
-            taken
-        };
+        let (comm, request) = self.pending.borrow_mut().remove(self.index);
         // SAFETY: the function was stored with its buffer, and the operation has ended.
-        comm.call(&"wait", |engine| unsafe { (self.finish)(self.buffer, request.wait(engine)) })
+        comm.call_anyway(&"wait", |engine| unsafe { (self.finish)(self.buffer, request.wait(engine)) })
     }
 }

@@ -12,7 +12,8 @@ use crate::{Comm, Error, Result};
 
 /// This process's membership of its job, and the [`Comm`] of all ranks.
 ///
-/// Dropping it waits for the other ranks and leaves the job. Dropping it in a panic ends the job.
+/// Dropping it waits for the other ranks and leaves the job, after which every other [`Comm`] refuses its
+/// calls. Dropping it in a panic ends the job.
 pub struct World {
     comm: Comm,
     pub(crate) shmem: OnceCell<&'static Shmem>,
@@ -36,9 +37,27 @@ pub fn init() -> Result<World> {
 }
 
 impl Comm {
-    /// Runs the call `name` of the engine.
+    /// Runs the call `name` of the engine, unless this process has left the job.
     #[inline(always)]
     pub(crate) fn call<R>(
+        &self,
+        name: &'static &'static str,
+        call: impl FnOnce(&Engine) -> weft_engine::Result<R>,
+    ) -> Result<R> {
+        #[cold]
+        fn left() -> weft_engine::Error {
+            error!(Other, "the World has been dropped, which left the job; keep it as long as any Comm")
+        }
+        self.call_anyway(
+            name,
+            #[inline(always)]
+            |engine| if engine.is_open(Face::World) { call(engine) } else { Err(left()) },
+        )
+    }
+
+    /// The same for a call that ends what an earlier one began, and so cannot be refused.
+    #[inline(always)]
+    pub(crate) fn call_anyway<R>(
         &self,
         name: &'static &'static str,
         call: impl FnOnce(&Engine) -> weft_engine::Result<R>,
@@ -57,7 +76,7 @@ impl Comm {
         call: impl FnOnce(&Engine) -> weft_engine::Result,
     ) {
         if !std::thread::panicking()
-            && let Err(why) = self.call(name, call)
+            && let Err(why) = self.call_anyway(name, call)
         {
             self.abort(1, &format!("{name}: {why}"));
         }
@@ -65,7 +84,9 @@ impl Comm {
 
     /// Ends every rank of the job, with `status`, and prints `why`.
     pub fn abort(&self, status: u8, why: &str) -> ! {
-        match self.call::<std::convert::Infallible>(&"abort", |engine| engine.abort(status.into(), why)) {
+        match self
+            .call_anyway::<std::convert::Infallible>(&"abort", |engine| engine.abort(status.into(), why))
+        {
             Err(_) => unreachable!("the job has ended"),
         }
     }
