@@ -6,11 +6,13 @@ use weft::{Comm, Op, Strided, World};
 
 use crate::Result;
 use crate::measure::Timer;
-use crate::report::Point;
+use crate::report::{Point, slow_links};
 
 /// The messages that a stream has in flight, as long as they fit the bytes below.
 const WINDOW: usize = 64;
 const WINDOW_BYTES: usize = 32 << 20;
+/// How often a link that seems slow is measured again, since a busy moment on a host looks the same.
+const RETRIALS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -73,9 +75,12 @@ impl Case {
             Self::Rate => doubling.take_while(|&size| size <= 1024).collect(),
             _ => doubling.collect(),
         };
-        let ends = pair(world, 0, world.size() - 1)?;
+        let partner = partner(world)?;
+        let ends = pair(world, 0, partner)?;
         let point = |bytes| match (self, &ends) {
-            (Self::G | Self::Get | Self::Put | Self::Atomic, _) => self.one_sided(world, timer, bytes),
+            (Self::G | Self::Get | Self::Put | Self::Atomic, _) => {
+                self.one_sided(world, partner, timer, bytes)
+            }
             (Self::Barrier | Self::Broadcast | Self::Allreduce | Self::Allgather | Self::Alltoall, _) => {
                 self.collective(world, timer, bytes).map(Some)
             }
@@ -123,9 +128,9 @@ impl Case {
         check(theirs == expected, bytes).map(|()| point)
     }
 
-    /// Rank 0 works on the memory of the last rank, which waits.
-    fn one_sided(self, world: &World, timer: Timer, bytes: usize) -> Result<Option<Point>> {
-        let (words, target) = (bytes / 8, world.size() - 1);
+    /// Rank 0 works on the memory of `target`, which waits.
+    fn one_sided(self, world: &World, target: usize, timer: Timer, bytes: usize) -> Result<Option<Point>> {
+        let words = bytes / 8;
         let content =
             |owner: usize| (0..words as i64).map(|word| word * 7 + owner as i64).collect::<Vec<_>>();
         let (memory, alone) = (world.symmetric::<i64>(words)?, world.split(world.rank() as u32, 0)?);
@@ -159,7 +164,14 @@ impl Case {
                 let (mut data, mut roots) = (pattern(rank, bytes), (0..size).cycle());
                 let point =
                     timer.point(world, bytes, 1, || world.broadcast(&mut data, roots.next().unwrap_or(0)))?;
-                (point, data == pattern(0, bytes))
+                // By now all have the same bytes, which would hide a root that sent none.
+                let mut right = data == pattern(0, bytes);
+                for root in 0..size {
+                    data = pattern(rank, bytes);
+                    world.broadcast(&mut data, root)?;
+                    right &= data == pattern(root, bytes);
+                }
+                (point, right)
             }
             Self::Allreduce => {
                 let terms = |scale: usize| (0..bytes / 8).map(|at| (at * scale) as f64).collect::<Vec<_>>();
@@ -200,6 +212,14 @@ fn ping_pong(
     pair.send(data, 0, 0)
 }
 
+/// The last rank on another host than rank 0's, or else the last of all. Collective.
+fn partner(world: &Comm) -> Result<usize> {
+    let (mut first_here, mut last_away) = (0, 0);
+    world.split_by_host()?.all_reduce(&world.rank(), &mut first_here, Op::Min)?;
+    world.all_reduce(&if first_here == 0 { 0 } else { world.rank() }, &mut last_away, Op::Max)?;
+    Ok(if last_away == 0 { world.size() - 1 } else { last_away })
+}
+
 /// The communicator of two ranks, on those two. Collective.
 fn pair(world: &Comm, one: usize, other: usize) -> Result<Option<Comm>> {
     let member = [one, other].contains(&world.rank());
@@ -215,17 +235,25 @@ fn pairs(world: &World, timer: Timer, large: usize) -> Result<Vec<Point>> {
         world.broadcast(&mut name, rank)?;
         names.push(format!("{} (rank {rank})", String::from_utf8_lossy(&name).trim_end_matches('\0')));
     }
-    let mut points = Vec::new();
-    for (one, other) in
-        (0..world.size()).flat_map(|one| (one + 1..world.size()).map(move |other| (one, other)))
-    {
-        let link = pair(world, one, other)?;
-        for (case, bytes) in [(Case::Latency, 8), (Case::Bandwidth, large)] {
-            let point = link.as_ref().map(|link| case.two_sided(link, timer, bytes)).transpose()?;
-            let mut times = point.map_or([0.0; 2], |point| [point.median_us, point.p99_us]);
-            world.broadcast(&mut times, one)?;
-            let link = Some(format!("{} - {}", names[one], names[other]));
-            points.push(Point { bytes, median_us: times[0], p99_us: times[1], link });
+    let measure = |(one, other, case, bytes): (usize, usize, Case, usize)| -> Result<Point> {
+        let point = pair(world, one, other)?.map(|link| case.two_sided(&link, timer, bytes)).transpose()?;
+        let mut times = point.map_or([0.0; 2], |point| [point.median_us, point.p99_us]);
+        world.broadcast(&mut times, one)?;
+        let link = Some(format!("{} - {}", names[one], names[other]));
+        Ok(Point { bytes, median_us: times[0], p99_us: times[1], link })
+    };
+    let trials: Vec<_> = (0..world.size())
+        .flat_map(|one| (one + 1..world.size()).map(move |other| (one, other)))
+        .flat_map(|(one, other)| [(one, other, Case::Latency, 8), (one, other, Case::Bandwidth, large)])
+        .collect();
+    let mut points = trials.iter().copied().map(measure).collect::<Result<Vec<_>>>()?;
+    for _ in 0..RETRIALS {
+        // Every rank has the same points, and so the same suspects.
+        for (index, _) in slow_links(&points) {
+            let again = measure(trials[index])?;
+            if again.median_us < points[index].median_us {
+                points[index] = again;
+            }
         }
     }
     Ok(points)

@@ -7,12 +7,13 @@ mod measure;
 mod plot;
 mod report;
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
-use weft_launch::{Plan, Program};
+use weft_launch::{Host, Plan, Program};
 
 use cases::Case;
 use report::{Format, Saved, Series};
@@ -34,10 +35,11 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 pub struct Bench {
     /// What to measure [default: latency bandwidth g, or nothing with --load]
     cases: Vec<Case>,
-    /// The number of ranks. Cases between two ranks use the first and the last [default: 2, or one a host]
+    /// The number of ranks. Cases between two ranks use the first, and the last that is on another host if
+    /// any is [default: one a slot, and at least 2]
     #[arg(short = 'n', long, value_parser = clap::value_parser!(u32).range(2..))]
     ranks: Option<u32>,
-    /// Run on these hosts: a,b
+    /// Run on these hosts: a,b or a:4,b:4
     #[arg(long, short = 'H', alias = "hosts", value_name = "LIST")]
     host: Option<String>,
     /// Measure each of these BTLs [default: the one that Weft chooses]
@@ -72,12 +74,16 @@ impl Bench {
         if let Some(case) = self.rank_of {
             return self.be_rank(case);
         }
+        self.check_outputs()?;
         let mut all = Vec::new();
         for file in &self.load {
             all.extend(Saved::read(file)?);
         }
-        // What was measured before a failure is still reported.
-        let measured = self.measure(&mut all);
+        // What was measured in spite of a failure is still reported. With nothing, old files stay as they are.
+        let (loaded, measured) = (all.len(), self.measure(&mut all));
+        if measured.is_err() && all.len() == loaded {
+            return measured;
+        }
         let saved = Saved::new(all);
         let written = [
             self.save.as_ref().map(|file| (file, Ok(saved.render(Format::Json)))),
@@ -90,6 +96,22 @@ impl Bench {
         });
         std::io::stdout().write_all(saved.render(self.format).as_bytes())?;
         written.into_iter().fold(measured, Result::and)
+    }
+
+    /// Finds the usual mistakes before any time is spent.
+    fn check_outputs(&self) -> Result {
+        for file in self.save.iter().chain(&self.plot) {
+            if file.is_dir() || file.parent().is_some_and(|folder| !Path::new(".").join(folder).is_dir()) {
+                return Err(
+                    format!("cannot write {}; name a file in a folder that exists", file.display()).into()
+                );
+            }
+        }
+        let suffix = self.plot.as_ref().and_then(|file| file.extension()?.to_str()).unwrap_or_default();
+        if ["png", "pdf", "jpg", "jpeg"].contains(&suffix.to_ascii_lowercase().as_str()) {
+            return Err("--plot draws only SVG; name a file that ends in .svg".into());
+        }
+        Ok(())
     }
 
     fn be_rank(&self, case: Case) -> Result {
@@ -107,31 +129,46 @@ impl Bench {
 
     fn measure(&self, all: &mut Vec<Series>) -> Result {
         let cases = match &self.cases[..] {
-            [] if self.load.is_empty() => &[Case::Latency, Case::Bandwidth, Case::G],
-            cases if cases.contains(&Case::All) => Case::each(),
-            cases => cases,
+            [] if self.load.is_empty() => vec![Case::Latency, Case::Bandwidth, Case::G],
+            cases if cases.contains(&Case::All) => {
+                Case::each().iter().chain(cases.iter().find(|&&case| case == Case::Pairs)).copied().collect()
+            }
+            cases => cases.to_vec(),
         };
         let btls = if self.btl.is_empty() {
             &[std::env::var("WEFT_BTL").unwrap_or_default()]
         } else {
             &self.btl[..]
         };
+        let hosts = self.host.as_deref().map(weft_launch::parse_host_list).transpose()?.unwrap_or_default();
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?;
         let bar = ProgressBar::new((cases.len() * btls.len()) as u64).with_style(style);
-        for &case in cases {
+        // A BTL that fails is given up, and the others go on.
+        let mut failures = BTreeMap::new();
+        for case in cases {
             for btl in btls {
                 bar.set_message(format!("{} {btl}", case.name()));
-                all.push(self.job(case, btl).inspect_err(|_| bar.finish_and_clear())?);
+                if let Entry::Vacant(failure) = failures.entry(btl) {
+                    match self.job(case, btl, hosts.clone()) {
+                        Ok(series) => all.push(series),
+                        Err(why) => _ = failure.insert(why.to_string()),
+                    }
+                }
                 bar.inc(1);
             }
         }
         bar.finish_and_clear();
-        Ok(())
+        if failures.is_empty() {
+            Ok(())
+        } else {
+            Err(Vec::from_iter(failures.into_values()).join("; ").into())
+        }
     }
 
-    fn job(&self, case: Case, btl: &str) -> Result<Series> {
-        let hosts = self.host.as_deref().map(weft_launch::parse_host_list).transpose()?.unwrap_or_default();
-        let ranks = self.ranks.unwrap_or(hosts.len().max(2) as u32);
+    fn job(&self, case: Case, btl: &str, hosts: Vec<Host>) -> Result<Series> {
+        let ranks = self
+            .ranks
+            .unwrap_or(hosts.iter().map(|host| host.slots.unwrap_or(1)).fold(0, u32::saturating_add).max(2));
         let (size, duration) = (self.max_size.to_string(), self.duration.to_string());
         let arguments = ["bench", "--rank-of", &case.name(), "--max-size", &size, "--duration", &duration];
         let program =
@@ -139,7 +176,8 @@ impl Bench {
         let output = weft_launch::output(&Plan { hosts, round_robin: true, ..Plan::new(program) })?;
         std::io::stderr().write_all(&output.stderr)?;
         if !output.status.success() {
-            return Err(format!("the case {} failed", case.name()).into());
+            let place = if btl.is_empty() { String::new() } else { format!(" on {btl}") };
+            return Err(format!("the case {} failed{place}", case.name()).into());
         }
         // A login script or a library may have printed before it.
         let last_line =

@@ -10,6 +10,7 @@ use crate::cases::Case;
 use crate::report::{Point, Series};
 
 const PANEL: (u32, u32) = (460, 330);
+const KEY_ROW: u32 = 22;
 const COLORS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -29,22 +30,43 @@ pub fn draw(all: &[Series]) -> Result<String> {
     let columns = if cases.len() == 4 { 2 } else { cases.len().min(3) };
     let (rows, mut svg) = (cases.len().div_ceil(columns), String::new());
     {
-        let size = (PANEL.0 * columns as u32, PANEL.1 * rows as u32);
+        let names = Vec::from_iter(all.iter().map(|series| &*series.name).collect::<BTreeSet<_>>());
+        let key_height = KEY_ROW * names.len().div_ceil(2 * columns) as u32 + KEY_ROW / 2;
+        let size = (PANEL.0 * columns as u32, PANEL.1 * rows as u32 + key_height);
         let picture = SVGBackend::with_string(&mut svg, size).into_drawing_area();
         picture.fill(&WHITE)?;
-        for (area, &case) in picture.split_evenly((rows, columns)).iter().zip(cases) {
-            panel(area, case, all)?;
+        let (panels, strip) = picture.split_vertically(size.1 - key_height);
+        for (area, &case) in panels.split_evenly((rows, columns)).iter().zip(cases) {
+            panel(area, case, all, &names)?;
         }
+        key(&strip, &names, 2 * columns)?;
         picture.present()?;
     }
     Ok(svg)
+}
+
+/// The line of the name with this number, which is the same in every panel.
+fn line_style(nth: usize) -> ShapeStyle {
+    COLORS[nth % COLORS.len()].stroke_width(2)
+}
+
+/// Lists the names under the panels, where they hide no curve.
+fn key(strip: &DrawingArea<SVGBackend, Shift>, names: &[&str], in_row: usize) -> Result {
+    for (nth, name) in names.iter().enumerate() {
+        let (x, y) =
+            ((nth % in_row) as u32 * PANEL.0 / 2 + 30, (nth / in_row) as u32 * KEY_ROW + KEY_ROW / 2);
+        let (x, y) = (x as i32, y as i32);
+        strip.draw(&PathElement::new([(x, y), (x + 24, y)], line_style(nth)))?;
+        strip.draw(&Text::new(*name, (x + 30, y - 6), ("sans-serif", 16)))?;
+    }
+    Ok(())
 }
 
 fn size_name(log: i32) -> String {
     format!("{} {}", 1u64 << (log % 10), ["B", "KiB", "MiB", "GiB"][(log as usize / 10).min(3)])
 }
 
-fn panel(area: &DrawingArea<SVGBackend, Shift>, case: Case, all: &[Series]) -> Result {
+fn panel(area: &DrawingArea<SVGBackend, Shift>, case: Case, all: &[Series], names: &[&str]) -> Result {
     let (unit, value) =
         case.rate().map_or(("microseconds", (|p| p.median_us) as fn(&Point) -> f64), |r| (r.unit, r.of));
     let curve = |series: &Series| {
@@ -81,20 +103,9 @@ fn panel(area: &DrawingArea<SVGBackend, Shift>, case: Case, all: &[Series]) -> R
         .x_desc("message size")
         .y_desc(unit)
         .draw()?;
-    // A name has one color in every panel.
-    let names: BTreeSet<_> = all.iter().map(|series| &series.name).collect();
     for series in shown() {
-        let style = COLORS[names.range::<&String, _>(..&series.name).count() % COLORS.len()].stroke_width(2);
-        let line = chart.draw_series(LineSeries::new(curve(series), style).point_size(2))?;
-        line.label(&series.name).legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], style));
+        let style = line_style(names.partition_point(|&name| name < &*series.name));
+        chart.draw_series(LineSeries::new(curve(series), style).point_size(2))?;
     }
-    let corner =
-        if case.rate().is_some() { SeriesLabelPosition::LowerRight } else { SeriesLabelPosition::UpperLeft };
-    chart
-        .configure_series_labels()
-        .position(corner)
-        .background_style(WHITE.mix(0.8))
-        .label_font(("sans-serif", 14))
-        .draw()?;
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Results: their saved form, and their tables.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -50,7 +51,7 @@ impl Case {
     /// The figure that the case is read for, if that is not its time.
     pub fn rate(self) -> Option<Rate> {
         match self {
-            Self::Bandwidth | Self::Bibandwidth => {
+            Self::Bandwidth | Self::Bibandwidth | Self::Pairs => {
                 Some(Rate { unit: "MB/s", of: |p| p.bytes as f64 / p.median_us })
             }
             Self::Rate => Some(Rate { unit: "million/s", of: |point| 1.0 / point.median_us }),
@@ -59,19 +60,18 @@ impl Case {
     }
 }
 
-impl Series {
-    /// The links that are much slower than most, each with its size and how many times slower it is.
-    fn slow_links(&self) -> impl Iterator<Item = (&str, usize, f64)> {
-        self.points.iter().filter_map(|point| {
-            let link = point.link.as_deref()?;
-            let mut times: Vec<_> =
-                self.points.iter().filter(|p| p.bytes == point.bytes).map(|p| p.median_us).collect();
-            times.sort_by(f64::total_cmp);
-            let ratio = point.median_us / times[(times.len() - 1) / 2];
-            (ratio >= SLOW).then_some((link, point.bytes, ratio))
-        })
-    }
+/// The points of links that are much slower than most: the index of each, and how many times slower it is.
+pub fn slow_links(points: &[Point]) -> Vec<(usize, f64)> {
+    let mut times = BTreeMap::<_, Vec<_>>::new();
+    points.iter().for_each(|point| times.entry(point.bytes).or_default().push(point.median_us));
+    times.values_mut().for_each(|times| times.sort_by(f64::total_cmp));
+    let median = |bytes| times[&bytes][(times[&bytes].len() - 1) / 2];
+    let links = points.iter().enumerate().filter(|(_, point)| point.link.is_some());
+    let ratios = links.map(|(index, point)| (index, point.median_us / median(point.bytes)));
+    ratios.filter(|&(_, ratio)| ratio >= SLOW).collect()
+}
 
+impl Series {
     fn table(&self) -> String {
         let (Self { case, name, ranks, points }, rate) = (self, self.case.rate());
         let row = |cells: [String; 5]| {
@@ -90,10 +90,11 @@ impl Series {
             text +=
                 &row([point.bytes.to_string(), median, p99, rate, point.link.clone().unwrap_or_default()]);
         }
-        let slow = |(link, bytes, ratio)| {
+        let slow = |(index, ratio): (usize, f64)| {
+            let (link, bytes) = (points[index].link.as_deref().unwrap_or_default(), points[index].bytes);
             format!("Slow: {link} takes {ratio:.1} times the median link at {bytes} bytes\n")
         };
-        let slow: String = self.slow_links().map(slow).collect();
+        let slow: String = slow_links(points).into_iter().map(slow).collect();
         text + if *case == Case::Pairs && slow.is_empty() { "No link is slow.\n" } else { &slow }
     }
 

@@ -1,6 +1,7 @@
 //! The `weft` command, which is also `mpiexec`, `mpicc` and their kin. Internal to Weft.
 
 mod cc;
+mod completions;
 mod doctor;
 mod run;
 mod status;
@@ -25,6 +26,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Start the ranks of a job (also mpiexec, mpirun, oshrun)
+    #[command(override_help = weft_launch::USAGE)]
     Run(Verbatim),
     /// Compile and link C with Weft (also mpicc, oshcc)
     Cc(Verbatim),
@@ -79,11 +81,7 @@ pub fn main(args: Vec<OsString>) -> u8 {
         Command::Bench(bench) => bench.run().map_or_else(|why| fail(1, why), |()| 0),
         Command::Doctor(doctor) => doctor.run(),
         Command::Status(status) => status.run(),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "weft", &mut script);
-            print(String::from_utf8_lossy(&script).trim_end())
-        }
+        Command::Completions { shell } => print(completions::script(shell, &Cli::command()).trim_end()),
     }
 }
 

@@ -42,3 +42,18 @@ fn pairs_measures_every_link() {
         "{table}"
     );
 }
+
+#[test]
+fn a_failure_loses_neither_an_old_file_nor_the_other_results() {
+    let folder = tempfile::tempdir().unwrap();
+    let in_folder = |arguments| run(bench(arguments).current_dir(&folder).env("WEFT_VERBS_DEVICE", "none"));
+    let saved = || std::fs::read_to_string(folder.path().join("run.json")).unwrap();
+    in_folder("g barrier --btl verbs,shm --save run.json").fails_with(&["the case g failed on verbs"]);
+    let before = saved();
+    assert_eq!(before.matches("\"shm\"").count(), 2, "{before}");
+    in_folder("g --btl verbs --save run.json").fails_with(&["failed on verbs"]);
+    in_folder("g --host a:x --save run.json").fails_with(&["number of slots"]);
+    assert_eq!(saved(), before);
+    in_folder("--save missing/run.json").fails_with(&["folder that exists"]);
+    in_folder("--plot curves.png").fails_with(&["only SVG"]);
+}

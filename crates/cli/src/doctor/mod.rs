@@ -59,30 +59,37 @@ fn examine(list: Option<&str>) -> Result<u8> {
         print(text.trim_end());
     };
 
-    let (mut verbs, mut ofi) = (true, true);
+    let (mut answered, mut verbs, mut ofi) = (true, true, true);
     for host in &hosts {
         let text = match job(std::slice::from_ref(host), 1, "describe", "")? {
             Ok(text) => text,
-            Err(why) => format!("{}\n{}", host.name, row(FIX, why)),
+            Err(why) => {
+                answered = false;
+                format!("{}\n{}", host.name, row(FIX, why))
+            }
         };
         verbs &= text.contains(&row("verbs", "uses"));
         ofi &= text.contains(&row("libfabric", "provider"));
         show(&text);
     }
 
-    let ranks = hosts.len().max(2) as u32;
-    show(&format!("Messages of up to {} between {ranks} ranks", weft_nic::size(trial::LARGEST)));
     settings::strangers().for_each(|warning| show(&row(FIX, warning)));
-    for (btl, _) in
-        [("shm", hosts.len() == 1), ("verbs", verbs), ("ofi", ofi)].into_iter().filter(|btl| btl.1)
-    {
-        show(&match job(&hosts, ranks, "trial", btl)? {
-            Ok(_) => row(btl, "works"),
-            Err(why) => format!("{}\n{}", row(btl, "fails"), row(FIX, why)),
-        });
-    }
-    if hosts.len() > 1 && !verbs && !ofi {
-        show(&row(FIX, "no BTL joins these hosts; each must answer, and have an RDMA device or libfabric"));
+    if answered {
+        let ranks = hosts.len().max(2) as u32;
+        show(&format!("Messages of up to {} between {ranks} ranks", weft_nic::size(trial::LARGEST)));
+        // The last trial is of the choice that the user's own jobs would get.
+        let chosen = env::var("WEFT_BTL").unwrap_or_default();
+        let usable = [("shm", hosts.len() == 1), ("verbs", verbs), ("ofi", ofi)];
+        let trials = usable.into_iter().filter(|btl| btl.1).map(|(btl, _)| (btl, btl));
+        for (label, btl) in trials.chain((!chosen.is_empty()).then_some(("WEFT_BTL", &*chosen))) {
+            show(&match job(&hosts, ranks, "trial", btl)? {
+                Ok(_) => row(label, "works"),
+                Err(why) => format!("{}\n{}", row(label, "fails"), row(FIX, why)),
+            });
+        }
+        if hosts.len() > 1 && !verbs && !ofi {
+            show(&row(FIX, "no BTL joins these hosts; each must have an RDMA device or libfabric"));
+        }
     }
     print(if faults == 0 { "All is well.".to_owned() } else { format!("Things to fix: {faults}.") });
     Ok(u8::from(faults > 0))

@@ -64,14 +64,20 @@ fn the_doctor_tries_shared_memory_and_names_what_to_fix() {
     }
     let outcome = run(doctor().args(["-host", "localhost,away"]));
     assert!(outcome.stdout.contains("FIX         cannot start ranks on away"), "{outcome:#?}");
+    assert_eq!(outcome.stdout.matches("cannot start ranks").count(), 1, "{outcome:#?}");
+    let outcome = run(doctor().env("WEFT_BTL", "verbs"));
+    assert!(outcome.stdout.contains("WEFT_BTL    fails") && outcome.status == Some(1), "{outcome:#?}");
 }
 
 #[test]
 fn completions_complete() {
-    let script = r#"source <("$0" completions bash); COMP_WORDS=(weft do); COMP_CWORD=1; _weft weft do weft; echo $COMPREPLY"#;
-    assert_eq!(
-        run(Command::new("bash").args(["-c", script]).arg(prefix().join("bin/weft"))).succeeds().stdout,
-        "doctor\n"
-    );
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(weft "$@"); COMP_CWORD=$#
+                    _weft weft "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
+    for (typed, offered) in [("do", "doctor\n"), ("run --st", "--stats\n"), ("doctor --", "--host --help\n")]
+    {
+        let mut shell = Command::new("bash");
+        shell.args(["-c", script]).arg(prefix().join("bin/weft")).args(typed.split(' '));
+        assert_eq!(run(&mut shell).succeeds().stdout, offered);
+    }
     assert!(run(tool("weft").args(["completions", "zsh"])).succeeds().stdout.starts_with("#compdef weft"));
 }

@@ -1,14 +1,20 @@
 //! Weft's own launcher across "hosts": a stand-in for ssh, and libfabric on loopback.
 
+use std::process::Command;
+
 use weft_testkit::{Outcome, root, run, tool};
 
 use crate::program;
 
-fn across_hosts(case: &str) -> Outcome {
-    let mut command = tool("mpiexec");
+fn with_hosts(name: &str) -> Command {
+    let mut command = tool(name);
     command.env("WEFT_SSH", root().join("crates/cli/tests/launcher/remote-shell"));
     command.env("WEFT_SUBNET", "127.0.0.0/8").env("WEFT_BTL", "shm,ofi");
-    run(command.args(["-host", "left:1,right:2"]).arg(program("hangs.c").path()).arg(case))
+    command
+}
+
+fn across_hosts(case: &str) -> Outcome {
+    run(with_hosts("mpiexec").args(["-host", "left:1,right:2"]).arg(program("hangs.c").path()).arg(case))
 }
 
 #[test]
@@ -32,4 +38,21 @@ fn the_status_is_the_failing_ranks_and_not_that_of_peers_who_lose_it() {
     for (case, status) in [("aborting", 42), ("crash", 139)] {
         assert_eq!(across_hosts(case).fails_with(&["weft: rank 1 (right)"]).status, Some(status));
     }
+}
+
+#[test]
+#[ignore = "needs libfabric1"]
+fn a_benchmark_of_two_ranks_crosses_the_network() {
+    // The last rank is on the first host.
+    let arguments = "bench latency --host left:2,right --max-size 65536 --duration 1".split(' ');
+    let outcome = run(with_hosts("weft").args(arguments).env("WEFT_STATS", "1")).succeeds();
+    let bytes = |btl| {
+        let mut rows = outcome.stderr.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let row = rows.find(|row| row.starts_with(&["0", btl])).unwrap_or_default();
+        row.iter().skip(2).map(|bytes| bytes.parse::<u64>().unwrap()).sum::<u64>()
+    };
+    assert!(
+        outcome.stdout.contains("3 ranks") && bytes("shm") < 65536 && bytes("ofi") > 65536,
+        "{outcome:#?}"
+    );
 }
