@@ -5,7 +5,7 @@
 //! [`calls`](super::calls) takes over. A collective may have begun; that call then finishes it.
 //!
 //! A send is tried twice: `INLINED` into the entry for tiny messages, which need no saved registers, and
-//! apart for longer ones.
+//! apart for any message of one frame, on any BTL.
 //!
 //! # Safety
 //! Each function takes the arguments of the C call of its name.
@@ -75,7 +75,11 @@ pub unsafe fn MPI_Send<const INLINED: bool>(
         return None;
     }
     let (peer, envelope) = comm.plainly_to(dest, tag)?;
-    engine.send_short(peer, &envelope, bytes).then_some(())
+    // SAFETY: the bytes are only read, and only during the call.
+    let buffer = || unsafe { Buffer::contiguous(bytes.as_ptr().cast_mut(), bytes.len()) };
+    let sent = engine.send_short(peer, &envelope, bytes)
+        || (!INLINED && engine.send_apart(peer, envelope, &buffer()));
+    sent.then_some(())
 }
 
 #[inline(always)]

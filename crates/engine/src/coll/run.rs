@@ -4,9 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use weft_coll::{Call, Collective, Difference, Form, Habit, Kind, Progress, Schedule, Team};
-use weft_datatype::Buffer;
-use weft_pml::{Envelope, TINY};
-use weft_transport::Peer;
+use weft_pml::TINY;
 
 use crate::{
     Class, Completion, Core, Engine, Error, Operation, Persistent, Request, Result, Step, Task, error,
@@ -235,11 +233,6 @@ impl Engine {
         // It is empty, and the call that would find that out shows in a barrier.
         std::mem::forget(latest.replace(Some(run)));
         done
-    }
-
-    #[inline(never)]
-    fn send_apart(&self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> bool {
-        self.try_send(peer, &envelope, buffer)
     }
 
     /// Starts a nonblocking collective.

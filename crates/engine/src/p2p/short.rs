@@ -20,6 +20,12 @@ impl Engine {
         pml.try_send_at_once(link, peer, envelope, bytes)
     }
 
+    /// The same for any message of one frame, on any BTL.
+    #[inline(never)]
+    pub fn send_apart(&self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> bool {
+        self.try_send(peer, &envelope, buffer)
+    }
+
     /// Receives into `room`, if that is tiny, the next thing to arrive is the message, and it comes soon.
     #[inline(always)]
     pub fn receive_tiny(&self, pattern: Pattern, room: &mut [u8]) -> Option<Status> {
