@@ -8,7 +8,7 @@ use crate::receive::{Arriving, Target};
 use crate::request::State;
 use crate::short::{TINY, copy};
 use crate::wire::{Control, Kind, Offer, Start};
-use crate::{Envelope, Pattern, Pml, RequestId, Status};
+use crate::{Context, Envelope, Pattern, Pml, RequestId, Status};
 
 /// A message that a matched probe has taken out of matching.
 #[derive(Debug, PartialEq, Eq)]
@@ -54,8 +54,9 @@ impl Message {
 impl Pml {
     /// Gives a new receive the oldest message that it matches, and says so; or posts it.
     #[inline(never)]
-    pub(crate) fn match_or_post(&mut self, index: u32) -> bool {
-        let pattern = self.requests[index].pattern();
+    pub(crate) fn match_or_post(&mut self, index: u32, context: Context, source: u32, tag: u32) -> bool {
+        // It comes in parts, since those stay in registers.
+        let pattern = Pattern { context, source, tag };
         let Some(slot) = self.unexpected.take(&pattern) else {
             self.posted.push(pattern, index);
             return false;

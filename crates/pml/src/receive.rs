@@ -52,7 +52,7 @@ impl Pml {
     fn post<B: Btl>(&mut self, link: &mut Link<B>, pattern: Pattern, id: RequestId) -> Result<RequestId> {
         if self.unexpected.is_empty() {
             self.posted.push(pattern, id.index());
-        } else if self.match_or_post(id.index()) {
+        } else if self.match_or_post(id.index(), pattern.context, pattern.source, pattern.tag) {
             self.progress(link)?;
         }
         Ok(id)

@@ -70,10 +70,12 @@ pub unsafe fn MPI_Send<const INLINED: bool>(
     comm: MPI_Comm,
 ) -> Option<()> {
     // SAFETY: C is calling, and lends the bytes.
-    let ((engine, comm), bytes) = unsafe { (on(comm)?, &*bytes(buf, count, datatype)?) };
+    let bytes = unsafe { &*bytes(buf, count, datatype)? };
     if INLINED && bytes.len() > weft_pml::TINY {
         return None;
     }
+    // SAFETY: as above.
+    let (engine, comm) = unsafe { on(comm) }?;
     let (peer, envelope) = comm.plainly_to(dest, tag)?;
     // SAFETY: the bytes are only read, and only during the call.
     let buffer = || unsafe { Buffer::contiguous(bytes.as_ptr().cast_mut(), bytes.len()) };

@@ -24,6 +24,11 @@ impl<T: Copy> Fifo<T> {
     }
 
     #[inline(always)]
+    pub fn waiting(&self) -> &[T] {
+        &self.items[self.first..]
+    }
+
+    #[inline(always)]
     pub fn push(&mut self, item: T) {
         if self.items.len() == self.items.capacity() {
             self.make_room();

@@ -42,7 +42,12 @@ impl Posted {
         } else {
             self.take_among_wildcards(envelope)
         };
-        hashed.or_else(|| if self.fresh.is_empty() { None } else { self.search(envelope) })
+        // A lone receive that is passed over stays fresh, or every later message would have to be hashed.
+        hashed.or_else(|| match self.fresh.waiting() {
+            [] => None,
+            [(pattern, _)] if !pattern.matches(envelope) => None,
+            _ => self.search(envelope),
+        })
     }
 
     #[inline(never)]
