@@ -5,7 +5,7 @@ use weft_engine::{ANY_SOURCE, ANY_TAG, Completion, error};
 
 use crate::data::sealed::Sealed;
 use crate::datatype::packed_size;
-use crate::{Comm, Data, DataMut, Datatype, Result};
+use crate::{Comm, Data, DataMut, Datatype, Error, Result};
 
 /// In place of the source or the tag of a receive: any will do.
 #[derive(Clone, Copy, Debug)]
@@ -88,21 +88,16 @@ impl Comm {
     pub fn send(&self, data: &(impl Data + ?Sized), dest: usize, tag: u32) -> Result {
         // SAFETY: the send has ended when this returns.
         let buffer = unsafe { data.source() };
-        self.call(
-            &"send",
-            #[inline(always)]
-            |engine| {
-                let to = self.to(dest, tag)?;
-                if let (Some((peer, envelope)), Some(bytes)) = (to, buffer.as_run())
-                // SAFETY: one run of a buffer has no padding, so its bytes are initialised.
-                && engine.send_short(peer, &envelope, unsafe { &*bytes })
-                {
-                    return Ok(());
-                }
-                apart(|| engine.send(to, buffer, Mode::Blocking));
-                Ok(())
-            },
-        )
+        if let (Some(engine), Some(bytes), Ok(dest)) = (self.at_once(), buffer.as_run(), dest.try_into())
+            && let Some((peer, envelope)) = self.0.plainly_to(dest, tag as i32)
+            // SAFETY: one run of a buffer has no padding, so its bytes are initialised.
+            && engine.send_short(peer, &envelope, unsafe { &*bytes })
+        {
+            return Ok(());
+        }
+        apart(move || {
+            self.call(&"send", |engine| self.to(dest, tag).map(|to| engine.send(to, buffer, Mode::Blocking)))
+        })
     }
 
     /// Waits for a message and stores it at the start of `room`.
@@ -115,20 +110,14 @@ impl Comm {
     ) -> Result<Status> {
         // SAFETY: the receive has ended when this returns.
         let buffer = unsafe { room.target() };
-        self.call(
-            &"receive",
-            #[inline(always)]
-            |engine| {
-                let from = self.from(source, tag)?;
-                if let (Some(pattern), Some(room)) = (from, buffer.as_run())
-                // SAFETY: one run of a buffer has no padding, and any bytes are valid there.
-                && let Some(status) = engine.receive_tiny(pattern, unsafe { &mut *room })
-                {
-                    return Ok(Status::of::<D::Item>(status));
-                }
-                Status::after::<D::Item>(apart(|| engine.receive(from, buffer)))
-            },
-        )
+        let from = self.from(source, tag).map_err(Error)?;
+        if let (Some(engine), Some(room), Some(pattern)) = (self.at_once(), buffer.as_run(), from)
+            // SAFETY: one run of a buffer has no padding, and any bytes are valid there.
+            && let Some(status) = engine.receive_tiny(pattern, unsafe { &mut *room })
+        {
+            return Ok(Status::of::<D::Item>(status));
+        }
+        apart(move || self.call(&"receive", |engine| Status::after::<D::Item>(engine.receive(from, buffer))))
     }
 
     /// Waits for a message of any length.

@@ -48,14 +48,17 @@ impl Comm {
         fn left() -> weft_engine::Error {
             error!(Other, "the World has been dropped, which left the job; keep it as long as any Comm")
         }
-        self.call_anyway(
-            name,
-            #[inline(always)]
-            |engine| if engine.is_open(Face::World) { call(engine) } else { Err(left()) },
-        )
+        self.call_anyway(name, |engine| if engine.is_open(Face::World) { call(engine) } else { Err(left()) })
     }
 
-    /// The same for a call that ends what an earlier one began, and so cannot be refused.
+    /// The engine, for a quick way that runs none of the program's code and declines rather than fails.
+    #[inline(always)]
+    pub(crate) fn at_once(&self) -> Option<&Engine> {
+        // SAFETY: as in `call_anyway`.
+        unsafe { weft_engine::alone() }.filter(|engine| engine.is_open(Face::World))
+    }
+
+    /// As [`call`](Self::call), for a call that ends what an earlier one began, and so cannot be refused.
     #[inline(always)]
     pub(crate) fn call_anyway<R>(
         &self,
