@@ -51,7 +51,7 @@ impl Comm {
         self.call_anyway(name, |engine| if engine.is_open(Face::World) { call(engine) } else { Err(left()) })
     }
 
-    /// The engine, for a quick way that runs none of the program's code and declines rather than fails.
+    /// The engine, for a quick way that runs none of the program's code and returns no error.
     #[inline(always)]
     pub(crate) fn at_once(&self) -> Option<&Engine> {
         // SAFETY: as in `call_anyway`.

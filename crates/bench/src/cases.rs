@@ -45,7 +45,7 @@ pub enum Case {
     Allgather,
     /// A block from each rank to each
     Alltoall,
-    /// Latency and bandwidth between every two ranks, naming the slow links
+    /// Latency and bandwidth between every two ranks, on different hosts if there are several, naming the slow links
     Pairs,
     /// Every case but pairs
     All,
@@ -69,13 +69,13 @@ impl Case {
     pub fn run(self, world: &World, timer: Timer, largest: usize) -> Result<Vec<Point>> {
         let doubling = (3..=largest.ilog2()).map(|log| 1 << log);
         let sizes: Vec<usize> = match self {
-            Self::Pairs => return pairs(world, timer, largest.min(1 << 20)),
+            Self::Pairs => return pairs(world, timer, largest.clamp(16, 1 << 20)),
             Self::Barrier => vec![0],
             Self::G | Self::Atomic => vec![8],
             Self::Rate => doubling.take_while(|&size| size <= 1024).collect(),
             _ => doubling.collect(),
         };
-        let partner = partner(world)?;
+        let partner = hosts(world)?.iter().rposition(|&host| host != 0).unwrap_or(world.size() - 1);
         let ends = pair(world, 0, partner)?;
         let point = |bytes| match (self, &ends) {
             (Self::G | Self::Get | Self::Put | Self::Atomic, _) => {
@@ -212,12 +212,12 @@ fn ping_pong(
     pair.send(data, 0, 0)
 }
 
-/// The last rank on another host than rank 0's, or else the last of all. Collective.
-fn partner(world: &Comm) -> Result<usize> {
-    let (mut first_here, mut last_away) = (0, 0);
+/// By rank: the first rank on its host. Collective.
+fn hosts(world: &Comm) -> Result<Vec<usize>> {
+    let (mut first_here, mut all) = (0, vec![0; world.size()]);
     world.split_by_host()?.all_reduce(&world.rank(), &mut first_here, Op::Min)?;
-    world.all_reduce(&if first_here == 0 { 0 } else { world.rank() }, &mut last_away, Op::Max)?;
-    Ok(if last_away == 0 { world.size() - 1 } else { last_away })
+    world.all_gather(&first_here, &mut all)?;
+    Ok(all)
 }
 
 /// The communicator of two ranks, on those two. Collective.
@@ -242,8 +242,12 @@ fn pairs(world: &World, timer: Timer, large: usize) -> Result<Vec<Point>> {
         let link = Some(format!("{} - {}", names[one], names[other]));
         Ok(Point { bytes, median_us: times[0], p99_us: times[1], link })
     };
+    // Beside shared memory, every link of a network would seem slow.
+    let hosts = hosts(world)?;
+    let is_one_host = hosts.iter().all(|&host| host == 0);
     let trials: Vec<_> = (0..world.size())
         .flat_map(|one| (one + 1..world.size()).map(move |other| (one, other)))
+        .filter(|&(one, other)| is_one_host || hosts[one] != hosts[other])
         .flat_map(|(one, other)| [(one, other, Case::Latency, 8), (one, other, Case::Bandwidth, large)])
         .collect();
     let mut points = trials.iter().copied().map(measure).collect::<Result<Vec<_>>>()?;

@@ -10,6 +10,8 @@ use crate::cases::Case;
 use crate::report::{Point, Series};
 
 const PANEL: (u32, u32) = (460, 330);
+/// No measurement lies outside, and an axis beyond these could overflow.
+const DRAWABLE: std::ops::Range<f64> = 1e-12..1e15;
 const KEY_ROW: u32 = 22;
 const COLORS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
@@ -74,7 +76,7 @@ fn panel(area: &DrawingArea<SVGBackend, Shift>, case: Case, all: &[Series], name
             .points
             .iter()
             .filter_map(|point| Some((point.bytes.checked_ilog2()? as i32, value(point))));
-        points.filter(|point| point.1.is_normal() && point.1 > 0.0).collect::<Vec<_>>()
+        points.filter(|point| DRAWABLE.contains(&point.1)).collect::<Vec<_>>()
     };
     let shown = || all.iter().filter(|series| series.case == case);
     let points: Vec<_> = shown().flat_map(curve).collect();
@@ -108,4 +110,23 @@ fn panel(area: &DrawingArea<SVGBackend, Shift>, case: Case, all: &[Series], name
         chart.draw_series(LineSeries::new(curve(series), style).point_size(2))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn impossible_times_in_a_loaded_run_are_left_out() {
+        let series = |times: &[f64]| {
+            let point =
+                |(log, &median_us)| Point { bytes: 8usize << log, median_us, p99_us: median_us, link: None };
+            let points = times.iter().enumerate().map(point).collect();
+            [Series { case: Case::Latency, name: "shm".into(), ranks: 2, points }]
+        };
+        assert_eq!(
+            draw(&series(&[1.0, 2.0, 1e308, 1e-300, 0.0])).unwrap(),
+            draw(&series(&[1.0, 2.0])).unwrap()
+        );
+    }
 }
