@@ -62,5 +62,5 @@ fn a_benchmark_of_two_ranks_crosses_the_network() {
 fn only_links_between_hosts_are_compared() {
     let arguments = "bench pairs --host left:3,right --max-size 8 --duration 1 --format csv".split(' ');
     let rows = run(with_hosts("weft").args(arguments)).succeeds().stdout;
-    assert_eq!((rows.lines().count(), rows.matches("(rank 3)").count()), (7, 6), "{rows}");
+    assert_eq!((rows.lines().count(), rows.matches("right (rank").count()), (7, 6), "{rows}");
 }
