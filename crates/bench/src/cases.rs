@@ -11,6 +11,8 @@ use crate::report::{Point, slow_links};
 /// The messages that a stream has in flight, as long as they fit the bytes below.
 const WINDOW: usize = 64;
 const WINDOW_BYTES: usize = 32 << 20;
+/// The message that gives a link's latency. That of its bandwidth is longer, which tells their points apart.
+pub const LATENCY_BYTES: usize = 8;
 /// How often a link that seems slow is measured again, since a busy moment on a host looks the same.
 const RETRIALS: usize = 3;
 
@@ -69,7 +71,7 @@ impl Case {
     pub fn run(self, world: &World, timer: Timer, largest: usize) -> Result<Vec<Point>> {
         let doubling = (3..=largest.ilog2()).map(|log| 1 << log);
         let sizes: Vec<usize> = match self {
-            Self::Pairs => return pairs(world, timer, largest.clamp(16, 1 << 20)),
+            Self::Pairs => return pairs(world, timer, largest.clamp(2 * LATENCY_BYTES, 1 << 20)),
             Self::Barrier => vec![0],
             Self::G | Self::Atomic => vec![8],
             Self::Rate => doubling.take_while(|&size| size <= 1024).collect(),
@@ -248,7 +250,9 @@ fn pairs(world: &World, timer: Timer, large: usize) -> Result<Vec<Point>> {
     let trials: Vec<_> = (0..world.size())
         .flat_map(|one| (one + 1..world.size()).map(move |other| (one, other)))
         .filter(|&(one, other)| is_one_host || hosts[one] != hosts[other])
-        .flat_map(|(one, other)| [(one, other, Case::Latency, 8), (one, other, Case::Bandwidth, large)])
+        .flat_map(|(one, other)| {
+            [(one, other, Case::Latency, LATENCY_BYTES), (one, other, Case::Bandwidth, large)]
+        })
         .collect();
     let mut points = trials.iter().copied().map(measure).collect::<Result<Vec<_>>>()?;
     for _ in 0..RETRIALS {

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::cases::Case;
+use crate::cases::{Case, LATENCY_BYTES};
 
 /// Of the saved form. Every later Weft must read each version that has been released.
 const VERSION: u64 = 1;
@@ -86,8 +86,7 @@ impl Series {
         for point in points {
             let [median, p99] = [point.median_us, point.p99_us]
                 .map(|time| format!("{time:.0$}", if time < 0.01 { 4 } else { 3 }));
-            // The shortest message of a link is sent for its latency.
-            let rate = rate.as_ref().filter(|_| point.link.is_none() || point.bytes > 8);
+            let rate = rate.as_ref().filter(|_| point.link.is_none() || point.bytes > LATENCY_BYTES);
             let rate = rate.map(|rate| format!("{:.1}", (rate.of)(point))).unwrap_or_default();
             text +=
                 &row([point.bytes.to_string(), median, p99, rate, point.link.clone().unwrap_or_default()]);

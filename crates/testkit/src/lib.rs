@@ -61,6 +61,13 @@ impl Outcome {
         self
     }
 
+    /// What `--stats` says that `rank` sent over `btl`: eager, by rendezvous and in a single copy.
+    pub fn bytes_sent(&self, rank: u32, btl: &str) -> Option<Vec<u64>> {
+        let mut rows = self.stderr.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let row = rows.find(|row| row.starts_with(&[&rank.to_string(), btl]))?;
+        Some(row[2..].iter().map(|bytes| bytes.parse().expect("a number of bytes")).collect())
+    }
+
     /// Asserts that the status is not 0, and that standard error holds each of `words`.
     #[track_caller]
     pub fn fails_with(self, words: &[&str]) -> Self {

@@ -49,8 +49,7 @@ fn random_layouts_arrive_over_libfabric() {
 #[test]
 fn long_runs_go_through_no_frame_where_the_system_allows() {
     let outcome = run(Program::build("tests/c/long_runs.c").command(2).env("WEFT_STATS", "1")).succeeds();
-    let rows = outcome.stderr.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    let sender = rows.into_iter().find(|row| row.starts_with(&["0", "shm"])).expect("the sender's traffic");
-    let streamed_and_direct = if outcome.stdout == "allowed\n" { ["0", "4194304"] } else { ["4194304", "0"] };
-    assert_eq!(sender[3..], streamed_and_direct);
+    let sender = outcome.bytes_sent(0, "shm").expect("the sender's traffic");
+    let streamed_and_direct = if outcome.stdout == "allowed\n" { [0, 4194304] } else { [4194304, 0] };
+    assert_eq!(sender[1..], streamed_and_direct);
 }

@@ -35,12 +35,11 @@ fn the_pkg_config_file_has_this_version() {
 #[test]
 fn stats_account_for_waits_and_bytes() {
     let program = Program::build("tests/c/hard_places.c");
-    let stats = run(tool("mpiexec").args(["--stats", "-n", "2"]).arg(program.path())).succeeds().stderr;
-    let rows: Vec<Vec<&str>> = stats.lines().map(|line| line.split_whitespace().collect()).collect();
+    let outcome = run(tool("mpiexec").args(["--stats", "-n", "2"]).arg(program.path())).succeeds();
+    let stats = &outcome.stderr;
     let ring: u64 = (0..8).map(|step| 4 << (3 * step)).sum();
-    for rank in ["0", "1"] {
-        let row = rows.iter().find(|row| row.starts_with(&[rank, "shm"])).expect(&stats);
-        assert_eq!(row[2..].iter().map(|bytes| bytes.parse::<u64>().unwrap()).sum::<u64>(), ring, "{stats}");
+    for rank in [0, 1] {
+        assert_eq!(outcome.bytes_sent(rank, "shm").expect(stats).iter().sum::<u64>(), ring, "{stats}");
     }
     assert!(stats.contains("MPI_Sendrecv"), "{stats}");
 }

@@ -46,11 +46,7 @@ fn a_benchmark_of_two_ranks_crosses_the_network() {
     // The last rank is on the first host.
     let arguments = "bench latency --host left:2,right --max-size 65536 --duration 1".split(' ');
     let outcome = run(with_hosts("weft").args(arguments).env("WEFT_STATS", "1")).succeeds();
-    let bytes = |btl| {
-        let mut rows = outcome.stderr.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-        let row = rows.find(|row| row.starts_with(&["0", btl])).unwrap_or_default();
-        row.iter().skip(2).map(|bytes| bytes.parse::<u64>().unwrap()).sum::<u64>()
-    };
+    let bytes = |btl| outcome.bytes_sent(0, btl).unwrap_or_default().iter().sum::<u64>();
     assert!(
         outcome.stdout.contains("3 ranks") && bytes("shm") < 65536 && bytes("ofi") > 65536,
         "{outcome:#?}"
