@@ -16,8 +16,9 @@ use weft_transport::{
 };
 
 use crate::copy::Direction;
-use crate::heap::Heap;
+use crate::heap::{Heap, Key};
 use crate::host::{Host, OwnStation, unix_socket};
+use crate::huge::HugePages;
 use crate::inbound::Inbound;
 use crate::outbound::Outbound;
 use crate::parcels::Parcels;
@@ -40,6 +41,8 @@ pub struct Config {
     pub dedicated: bool,
     /// Whether to use `process_vm` calls where the kernel allows them.
     pub single_copy: bool,
+    /// Whether to ask for huge pages under the buffers that those calls keep using.
+    pub huge_pages: bool,
 }
 
 /// A shared-memory endpoint.
@@ -68,6 +71,7 @@ pub struct Shm {
     /// A datagram here ends a sleep.
     pub(crate) alarm: OwnedFd,
     pub(crate) heap: Heap,
+    huge_pages: HugePages,
     pub(crate) shared: Vec<Shared>,
     pub(crate) completions: Vec<(Token, Result<()>)>,
     /// Whether either of the two above holds anything.
@@ -113,6 +117,7 @@ impl Shm {
             starved: Vec::new(),
             alarm,
             heap: Heap::default(),
+            huge_pages: HugePages::new(),
             shared: Vec::new(),
             completions: Vec::new(),
             unfinished: false,
@@ -196,6 +201,14 @@ impl Btl for Shm {
     }
 
     fn deregister(&mut self, _: LocalKey) {}
+
+    fn expect_transfer(&mut self, peer: Peer, bytes: Piece) {
+        let is_pinned = self.host.seat_of(peer) / 2 != self.seat / 2
+            && Key::from(&self.heap.key_for(bytes)).segment_len == 0;
+        if self.config.huge_pages && is_pinned {
+            self.huge_pages.count(bytes);
+        }
+    }
 
     unsafe fn get(&mut self, pieces: &[Piece], _: LocalKey, from: &Remote, token: Token) -> Result<Posted> {
         // SAFETY: the caller's promise.

@@ -16,6 +16,7 @@ mod copy;
 mod endpoint;
 mod heap;
 mod host;
+mod huge;
 mod inbound;
 mod model;
 mod outbound;

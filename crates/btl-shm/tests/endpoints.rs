@@ -15,7 +15,8 @@ fn conforms_in_every_configuration() {
     for (ranks, dedicated, single_copy) in
         [(2, true, true), (2, false, true), (2, true, false), (70, true, true)]
     {
-        let [a, b, .., service] = &mut open(ranks, Config { dedicated, single_copy })[..] else {
+        let [a, b, .., service] = &mut open(ranks, Config { dedicated, single_copy, huge_pages: true })[..]
+        else {
             unreachable!()
         };
         assert_eq!(a.limits(Peer(1)).rma, single_copy);
@@ -26,7 +27,10 @@ fn conforms_in_every_configuration() {
 
 #[test]
 fn allocated_memory_maps_and_comes_back_zeroed() {
-    let [a, b, ..] = &mut open(2, Config { dedicated: true, single_copy: false })[..] else { unreachable!() };
+    let [a, b, ..] = &mut open(2, Config { dedicated: true, single_copy: false, huge_pages: true })[..]
+    else {
+        unreachable!()
+    };
     for _ in 0..2 {
         let segment = b.allocate(1 << 40).unwrap();
         let ptr = segment.piece().ptr.wrapping_add(12_345);

@@ -10,7 +10,7 @@ use weft_transport::{
 
 use crate::pace::Way;
 use crate::request::State;
-use crate::send::expose;
+use crate::send::{announce, expose};
 use crate::wire::{Control, Kind, Offer, Run};
 use crate::{Pml, RequestId};
 
@@ -19,6 +19,8 @@ pub struct Pull {
     buffer: Buffer,
     peer: Peer,
     offer: Offer,
+    /// Whether to stream it if that has lately been faster.
+    may_stream: bool,
     /// The buffer's registration; none before the first turn.
     region: Option<Region>,
     /// The sender's runs that are known and not yet asked for.
@@ -28,7 +30,7 @@ pub struct Pull {
     /// The bytes that gets have been posted for.
     posted: usize,
     outstanding: u32,
-    /// A get was refused, so all of it will be streamed.
+    /// A get was refused or is the slower way, so all of it will be streamed.
     refused: bool,
     /// Whether it is in [`Pml::pulling`].
     queued: bool,
@@ -77,17 +79,14 @@ impl Pml {
         if len == 0 {
             self.answer(peer, Control::about(Kind::Done, offer.start.send));
             self.requests.complete(index);
-        } else if offer.exposure == Offer::HIDDEN
-            || (offer.exposure == Offer::EITHER
-                && !late
-                && self.paces.choose(index, peer, len, self.requests.fold(index).is_some()) == Way::Stream)
-        {
+        } else if offer.exposure == Offer::HIDDEN {
             self.ask_for_stream(index, peer, offer.start.send, buffer);
         } else {
             self.requests[index].state = State::Pulling(Box::new(Pull {
                 buffer,
                 peer,
                 offer: *offer,
+                may_stream: offer.exposure == Offer::EITHER && !late,
                 region: None,
                 runs: VecDeque::new(),
                 listed: 0,
@@ -177,7 +176,13 @@ impl Pml {
         let pull = self.pull(index);
         let (peer, send, limits) = (pull.peer, pull.offer.start.send, btl.limits(pull.peer));
         if pull.region.is_none() {
-            pull.region = expose(btl, peer, &pull.buffer, Access::Write, &limits)?;
+            announce(btl, peer, &pull.buffer, len);
+            let streams = pull.may_stream
+                && self.paces.choose(index, peer, len, self.requests.fold(index).is_some()) == Way::Stream;
+            let pull = self.pull(index);
+            if !streams {
+                pull.region = expose(btl, peer, &pull.buffer, Access::Write, &limits)?;
+            }
             if pull.region.is_none() {
                 (pull.refused, pull.listed) = (true, len);
             } else if pull.offer.exposure != Offer::IN_RUNS {

@@ -71,6 +71,9 @@ impl Sending {
     fn offer<B: Btl>(&mut self, link: &mut Link<B>, start: Start, limits: &Limits) -> Result<Posted> {
         if self.region.is_none() {
             self.region = expose(&mut link.btl, self.peer, &self.buffer, Access::Read, limits)?;
+            if self.region.is_some() {
+                announce(&mut link.btl, self.peer, &self.buffer, self.buffer.len());
+            }
         }
         let (exposure, key) = match self.region {
             None => (Offer::HIDDEN, RemoteKey::default()),
@@ -128,6 +131,13 @@ pub fn expose(
     match unsafe { btl.register(peer, Piece { ptr, len }, access) } {
         Err(error) if error.is_refusal() => Ok(None),
         region => region.map(Some),
+    }
+}
+
+/// Tells the BTL that the first `len` bytes of `buffer` are about to move, if they are one run.
+pub fn announce(btl: &mut impl Btl, peer: Peer, buffer: &Buffer, len: usize) {
+    if let Some(ptr) = buffer.as_contiguous() {
+        btl.expect_transfer(peer, Piece { ptr, len });
     }
 }
 

@@ -44,7 +44,11 @@ impl Runtime {
         let [own_network, service_network] = networks.map_or([None, None], |networks| networks.map(Some));
 
         let host = Arc::new(share_host(job, &neighbours, dedicated)?);
-        let config = weft_btl_shm::Config { dedicated, single_copy: settings.single_copy };
+        let config = weft_btl_shm::Config {
+            dedicated,
+            single_copy: settings.single_copy,
+            huge_pages: settings.huge_pages,
+        };
         let own = Shm::open(host.clone(), me, config)?;
         let service = Shm::open(host, me.service(ranks), config)?;
         job.fence().map_err(Error::failed)?;

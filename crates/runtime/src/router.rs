@@ -132,6 +132,12 @@ impl Btl for Router {
         }
     }
 
+    fn expect_transfer(&mut self, peer: Peer, bytes: Piece) {
+        if self.is_near(peer) {
+            self.shm.expect_transfer(peer, bytes);
+        }
+    }
+
     unsafe fn get(
         &mut self,
         pieces: &[Piece],

@@ -10,6 +10,7 @@ pub const KNOWN: &[(&str, &str)] = &[
     ("WEFT_CC", "the C compiler behind mpicc and oshcc"),
     ("WEFT_CONNECT_TIMEOUT", "the seconds that a rank on another host may take to answer a first connection"),
     ("WEFT_CXX", "the C++ compiler behind mpicxx and oshc++"),
+    ("WEFT_HUGE_PAGES", "0 keeps Weft from asking for huge pages under the buffers of long messages"),
     ("WEFT_PEERS", "where the tests and benchmarks keep other MPI libraries"),
     ("WEFT_SINGLE_COPY", "0 keeps shared memory from using process_vm_readv and process_vm_writev"),
     ("WEFT_SSH", "the remote shell that starts ranks on other hosts"),
@@ -43,6 +44,8 @@ pub struct Settings {
     pub btls: Btls,
     /// `WEFT_CONNECT_TIMEOUT`.
     pub connect_timeout: Duration,
+    /// `WEFT_HUGE_PAGES`.
+    pub huge_pages: bool,
     /// `WEFT_SUBNET` and `WEFT_VERBS_*`.
     pub network: Options,
     /// `WEFT_SINGLE_COPY`.
@@ -61,6 +64,7 @@ impl Settings {
             btls: read("WEFT_BTL", "shm, verbs, ofi, or a list of them with commas", btls)?.unwrap_or(any),
             connect_timeout: read("WEFT_CONNECT_TIMEOUT", "a positive number of seconds", seconds)?
                 .unwrap_or(Duration::from_secs(45)),
+            huge_pages: read("WEFT_HUGE_PAGES", "0 or 1", switch)?.unwrap_or(true),
             network: network()?,
             single_copy: read("WEFT_SINGLE_COPY", "0 or 1", switch)?.unwrap_or(true),
             stats: read("WEFT_STATS", "0 or 1", switch)?.unwrap_or(false),

@@ -54,6 +54,10 @@ pub trait Btl {
     /// Ends a registration that no operation uses any more.
     fn deregister(&mut self, key: LocalKey);
 
+    /// A hint that all of `bytes` are about to go to `peer` or to come from it, in a message that a get could
+    /// move. Memory that is used so again and again may be worth preparing.
+    fn expect_transfer(&mut self, _peer: Peer, _bytes: Piece) {}
+
     /// Reads one remote range into `pieces`, within [`Limits::gather`] and [`Limits::transfer`].
     ///
     /// # Safety

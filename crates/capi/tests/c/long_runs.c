@@ -1,9 +1,8 @@
 /* Sends 4 MiB in long runs to another layout of long runs, and says whether single copies are allowed here. */
 #define _GNU_SOURCE
 #include <check.h>
-#include <mpi.h>
-#include <sys/uio.h>
-#include <unistd.h>
+
+#include "single_copy.h"
 
 enum { BYTES = 4 << 20, GAP = 100 };
 
@@ -12,10 +11,9 @@ int main(void) {
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     int run = rank == 0 ? 1 << 18 : 1 << 19;
-    unsigned char *memory = calloc(2, BYTES), probe;
-    struct { long pid; struct iovec memory; } sender = {getpid(), {memory, 1}};
-    MPI_Bcast(&sender, sizeof sender, MPI_BYTE, 0, MPI_COMM_WORLD);
-    if (rank == 1) puts(process_vm_readv(sender.pid, &(struct iovec){&probe, 1}, 1, &sender.memory, 1, 0) == 1 ? "allowed" : "refused");
+    unsigned char *memory = calloc(2, BYTES);
+    int allowed = may_copy_once();
+    if (rank == 1) puts(allowed ? "allowed" : "refused");
 
     MPI_Datatype layout;
     MPI_Type_vector(BYTES / run, run, run + GAP, MPI_BYTE, &layout);

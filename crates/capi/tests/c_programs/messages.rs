@@ -11,6 +11,13 @@ fn tagged_blocking_sends_of_doubles_arrive_at_any_length() {
 }
 
 #[test]
+fn a_buffer_in_constant_use_gets_huge_pages_unless_they_are_turned_off() {
+    let program = Program::build("tests/c/huge_pages.c");
+    run(program.command(2).arg("1")).succeeds();
+    run(program.command(2).arg("0").env("WEFT_HUGE_PAGES", "0")).succeeds();
+}
+
+#[test]
 fn every_kind_of_request_completes() {
     Program::build("tests/c/requests.c").run(2, &[]).succeeds();
 }
