@@ -1,6 +1,5 @@
 //! Receiving: which rings are watched, and what their records do.
 
-use std::ops::ControlFlow;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -38,9 +37,18 @@ impl Inbound {
         self.reader.space.controls().watched.0.store(watched.into(), Relaxed);
     }
 
-    /// Takes the next record, which is not a frame of one line.
+    /// Offers `sink` the frames of one line that come next. Says whether it took any.
     #[inline(never)]
-    fn take_other(
+    fn take_lines(&mut self, sink: &mut impl Sink) -> bool {
+        self.reader.take_lines(
+            #[inline(always)]
+            |lines| sink.burst(self.peer, lines),
+        )
+    }
+
+    /// Takes the next record.
+    #[inline(never)]
+    fn take_one(
         &mut self,
         host: &Host,
         own_seat: usize,
@@ -142,21 +150,11 @@ impl Shm {
     #[inline(always)]
     fn drain(&mut self, sink: &mut impl Sink) -> Result<()> {
         let inbound = &mut self.watched[self.turn];
-        let peer = inbound.peer;
         for _ in 0..BURST {
             let Some(record) = inbound.reader.front() else { break };
             let is_line = record.is_frame_within(ONE_LINE);
-            if is_line {
-                let flow = inbound.reader.take_lines(
-                    #[inline(always)]
-                    |bytes| match sink.frame(peer, bytes) {
-                        Ok(()) if !sink.is_satisfied() => ControlFlow::Continue(()),
-                        outcome => ControlFlow::Break(outcome),
-                    },
-                );
-                flow.break_value().transpose()?;
-            } else {
-                inbound.take_other(&self.host, self.seat, &mut self.parcels[inbound.seat], sink)?;
+            if !(is_line && inbound.take_lines(sink)) {
+                inbound.take_one(&self.host, self.seat, &mut self.parcels[inbound.seat], sink)?;
             }
             let Inbound { reader, seat, fences, .. } = inbound;
             if reader.report() {

@@ -1,12 +1,12 @@
 //! The ring and the bell under loom, which tries every order that the memory model allows.
 #![cfg(test)]
 
-use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::{self, Relaxed};
 
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::sync::atomic::AtomicU64;
+use weft_transport::Burst;
 
 use crate::bell::Bell;
 use crate::ring::{Kind, LINE, MARK, ONE_LINE, Reader, Space, Writer};
@@ -94,12 +94,12 @@ fn records_arrive_whole_and_old_payload_is_no_mark() {
             match reader.front() {
                 None => loom::thread::yield_now(),
                 Some(record) if !record.is_frame_within(ONE_LINE) => record.take(check).unwrap(),
-                Some(_) => {
-                    _ = reader.take_lines(|bytes| {
+                Some(_) => assert!(reader.take_lines(|lines| {
+                    while lines.take_if(|bytes| {
                         check(bytes);
-                        ControlFlow::<()>::Continue(())
-                    })
-                }
+                        true
+                    }) {}
+                })),
             }
             reader.report();
         }

@@ -9,8 +9,9 @@
 //! Old payload could be anything, so if the last lap left any that might, the writer zeroes the word before
 //! it publishes the record in front of it.
 
-use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use weft_transport::Burst;
 
 use crate::sync::Word;
 
@@ -25,7 +26,7 @@ const AHEAD: usize = 8 * LINE;
 /// The same for records of a few lines.
 const FAR_AHEAD: usize = 16 * LINE;
 /// How far ahead a reader fetches lines once it has found a stream.
-const READ_AHEAD: usize = 6 * LINE;
+const READ_AHEAD: usize = 12 * LINE;
 
 /// The memory of a ring. Offsets count from its first record.
 pub trait Space {
@@ -247,31 +248,17 @@ impl<S: Space> Reader<S> {
         Some(Record { mark: mark_at(&self.space, &self.at)?, reader: self })
     }
 
-    /// Lends `take` the frames of one line that come next, until it breaks or a report is due.
+    /// Lends `take` the frames of one line that come next in this lap, until a report is due. Says whether it
+    /// took any.
     #[inline(always)]
-    pub fn take_lines<B>(&mut self, mut take: impl FnMut(&[u8]) -> ControlFlow<B>) -> ControlFlow<B> {
-        // A local cursor stays in registers, whatever `take` stores.
-        let (Self { space, report_at, .. }, mut at) = (&*self, self.at);
-        let (capacity, second) = (space.capacity(), at.position + LINE as u64);
-        let mut flow = ControlFlow::Continue(());
-        while flow.is_continue()
-            && at.position < *report_at
-            && let Some(mark) = mark_at(space, &at)
-            && is_frame_within(mark, ONE_LINE)
-        {
-            // A lone record leaves the next lines alone, since the writer has taken them.
-            if at.position == second {
-                (1..READ_AHEAD / LINE).for_each(|line| space.fetch(at.offset + line * LINE));
-            }
-            if at.position >= second {
-                space.fetch(at.offset + READ_AHEAD);
-            }
-            // SAFETY: a cursor is on a line, which holds the whole record, and its mark was acquired.
-            flow = unsafe { space.read(at.offset + MARK, (mark >> 32) as usize, &mut take) };
-            at.advance(LINE, capacity);
-        }
-        self.at = at;
-        flow
+    pub fn take_lines(&mut self, take: impl FnOnce(&mut Lines<S>)) -> bool {
+        let (Cursor { position, offset }, capacity) = (self.at, self.space.capacity());
+        let end = capacity.min(offset + self.report_at.saturating_sub(position) as usize);
+        let mut lines = Lines { space: &self.space, start: offset, offset, end, stamp: stamp(position) };
+        take(&mut lines);
+        let taken = lines.offset - offset;
+        self.at.advance(taken, capacity);
+        taken > 0
     }
 
     /// Returns credits if a batch is due. Says whether it did.
@@ -288,6 +275,50 @@ impl<S: Space> Reader<S> {
     /// The bytes read so far.
     pub fn position(&self) -> u64 {
         self.at.position
+    }
+}
+
+/// A run of frames that have a line each.
+pub struct Lines<'a, S> {
+    space: &'a S,
+    /// The offsets of the first line and the next one. None that starts from `end` on is taken.
+    start: usize,
+    offset: usize,
+    end: usize,
+    /// That of the next line.
+    stamp: u32,
+}
+
+impl<S: Space> Burst for Lines<'_, S> {
+    #[inline(always)]
+    fn take_if(&mut self, take: impl FnOnce(&[u8]) -> bool) -> bool {
+        if self.offset >= self.end {
+            return false;
+        }
+        // SAFETY: the offset is that of a line.
+        let mark = unsafe { self.space.mark(self.offset) }.load(Acquire);
+        if mark as u32 != self.stamp || !is_frame_within(mark, ONE_LINE) {
+            return false;
+        }
+        // A lone record leaves the next lines alone, since the writer has taken them.
+        if self.offset != self.start {
+            if self.offset == self.start + LINE {
+                (1..READ_AHEAD / LINE).for_each(|line| self.space.fetch(self.offset + line * LINE));
+            }
+            self.space.fetch(self.offset + READ_AHEAD);
+        }
+        // SAFETY: the line holds the whole record, and its mark was acquired.
+        let taken = unsafe { self.space.read(self.offset + MARK, (mark >> 32) as usize, take) };
+        if taken {
+            self.offset += LINE;
+            self.stamp = self.stamp.wrapping_add(LINE as u32);
+        }
+        taken
+    }
+
+    #[inline(always)]
+    fn taken(&self) -> usize {
+        (self.offset - self.start) / LINE
     }
 }
 

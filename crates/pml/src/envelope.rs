@@ -38,11 +38,13 @@ impl Pattern {
     pub(crate) const SHAPES: usize = 4;
 
     /// The one pattern of `shape` that matches `envelope`.
+    #[inline(always)]
     pub(crate) fn of(envelope: &Envelope, shape: usize) -> Self {
+        let wildcard = |bit| if shape & bit == 0 { 0 } else { Self::ANY };
         Self {
             context: envelope.context,
-            source: if shape & 1 == 0 { envelope.source } else { Self::ANY },
-            tag: if shape & 2 == 0 { envelope.tag } else { Self::ANY },
+            source: envelope.source | wildcard(1),
+            tag: envelope.tag | wildcard(2),
         }
     }
 
@@ -79,6 +81,12 @@ pub struct Status {
 }
 
 impl Status {
+    /// Of a message of `len` bytes that is not truncated.
+    #[inline(always)]
+    pub(crate) fn whole(envelope: Envelope, len: usize) -> Self {
+        Self { envelope, len, sent: len, cancelled: false }
+    }
+
     /// Whether the message was longer than the receive.
     #[inline]
     pub fn is_truncated(&self) -> bool {

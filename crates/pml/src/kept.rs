@@ -6,9 +6,9 @@ use weft_transport::{Btl, Link, Peer, Result};
 use crate::lane::OVERHEAD;
 use crate::receive::{Arriving, Target};
 use crate::request::State;
-use crate::short::{TINY, copy};
+use crate::short::{TINY, copy, try_copy};
 use crate::wire::{Control, Kind, Offer, Start};
-use crate::{Context, Envelope, Pattern, Pml, RequestId, Status};
+use crate::{Envelope, Pattern, Pml, RequestId, Status};
 
 /// A message that a matched probe has taken out of matching.
 #[derive(Debug, PartialEq, Eq)]
@@ -38,7 +38,6 @@ impl Default for Message {
 }
 
 impl Message {
-    #[inline(always)]
     fn cost(&self) -> usize {
         OVERHEAD + if matches!(self.body.as_deref(), Some(Body::Offered(_))) { 0 } else { self.len }
     }
@@ -52,17 +51,13 @@ impl Message {
 }
 
 impl Pml {
-    /// Gives a new receive the oldest message that it matches, and says so; or posts it.
-    #[inline(never)]
-    pub(crate) fn match_or_post(&mut self, index: u32, context: Context, source: u32, tag: u32) -> bool {
-        // It comes in parts, since those stay in registers.
-        let pattern = Pattern { context, source, tag };
-        let Some(slot) = self.unexpected.take(&pattern) else {
-            self.posted.push(pattern, index);
-            return false;
-        };
-        self.hand_over(slot, index);
-        true
+    /// Starts a receive with the oldest message that it matches, or posts it.
+    #[inline(always)]
+    pub(crate) fn match_or_post(&mut self, pattern: Pattern, buffer: Buffer) -> RequestId {
+        match self.unexpected.take(&pattern) {
+            Some(slot) => self.receive_kept(slot, buffer),
+            None => self.post(pattern, buffer),
+        }
     }
 
     /// The message that a receive with `pattern` would get now.
@@ -73,7 +68,7 @@ impl Pml {
 
     fn status_of(&mut self, slot: u32) -> Status {
         let &mut (envelope, Message { len, .. }) = self.unexpected.get(slot);
-        Status { envelope, len, sent: len, cancelled: false }
+        Status::whole(envelope, len)
     }
 
     /// As [`probe`](Self::probe), and keeps the message for [`imrecv`](Self::imrecv).
@@ -89,26 +84,28 @@ impl Pml {
         message: MessageId,
         buffer: Buffer,
     ) -> Result<RequestId> {
-        let id = self.requests.insert(State::Posted(buffer), Envelope::default());
-        self.hand_over(message.0, id.index());
-        self.progress(link)?;
-        Ok(id)
+        let id = self.receive_kept(message.0, buffer);
+        self.progress(link).map(|_| id)
+    }
+
+    /// Starts a receive with the withdrawn message in `slot`.
+    #[inline(always)]
+    fn receive_kept(&mut self, slot: u32, buffer: Buffer) -> RequestId {
+        let &mut (envelope, ref message) = self.unexpected.get(slot);
+        if let Message { body: None, send: RequestId::DONE, len, ref tiny, .. } = *message
+            && try_copy(&buffer, &tiny[..len])
+        {
+            self.release(slot, OVERHEAD + len);
+            return self.requests.insert_with(State::Complete, Status::whole(envelope, len));
+        }
+        let id = self.requests.insert(State::Posted(buffer), envelope);
+        self.hand_over(slot, id.index());
+        id
     }
 
     /// Gives a receive the withdrawn message in `slot`.
-    #[inline(always)]
-    fn hand_over(&mut self, slot: u32, index: u32) {
-        let (envelope, message) = self.unexpected.get(slot);
-        if message.body.is_some() || message.send != RequestId::DONE {
-            return self.resume(slot, index);
-        }
-        self.requests.deliver(index, *envelope, &message.tiny[..message.len]);
-        self.discard(slot);
-    }
-
-    /// The same for a message whose protocol has more to do.
     #[inline(never)]
-    fn resume(&mut self, slot: u32, index: u32) {
+    pub(crate) fn hand_over(&mut self, slot: u32, index: u32) {
         let &mut (envelope, Message { from, len, send, tiny, .. }) = self.unexpected.get(slot);
         match self.discard(slot).as_deref() {
             None => self.begin(index, from, envelope, len, send, &tiny[..len]),
@@ -168,11 +165,17 @@ impl Pml {
     }
 
     /// Frees the slot of a withdrawn message, and returns its body.
-    #[inline(always)]
     fn discard(&mut self, slot: u32) -> Option<Box<Body>> {
         let message = &mut self.unexpected.get(slot).1;
-        self.unexpected_bytes -= message.cost();
-        let body = message.body.take();
+        let (cost, body) = (message.cost(), message.body.take());
+        self.release(slot, cost);
+        body
+    }
+
+    /// Frees the slot of a withdrawn message that has no body left, and that was charged `cost`.
+    #[inline(always)]
+    fn release(&mut self, slot: u32, cost: usize) {
+        self.unexpected_bytes -= cost;
         self.unexpected.remove(slot);
         while !self.held.is_empty()
             && self.unexpected_bytes <= self.budget / 2
@@ -180,7 +183,6 @@ impl Pml {
         {
             self.answer(peer, Control::about(Kind::Resume, RequestId::DONE));
         }
-        body
     }
 
     pub(crate) fn on_cancel(&mut self, from: Peer, send: RequestId) {

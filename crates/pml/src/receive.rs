@@ -2,7 +2,7 @@
 
 use weft_datatype::Buffer;
 use weft_datatype::reduce::Fold;
-use weft_transport::{Btl, Error, Link, Peer, Result, Sink, Token};
+use weft_transport::{Btl, Burst, Error, Link, Peer, Result, Sink, Token};
 
 use crate::request::State;
 use crate::wire::{Control, Header, Kind, Lead, MAX_EAGER, Offer, Start, split};
@@ -32,8 +32,11 @@ impl Pml {
         pattern: Pattern,
         buffer: Buffer,
     ) -> Result<RequestId> {
-        let id = self.requests.insert(State::Posted(buffer), pattern.as_envelope());
-        self.post(link, pattern, id)
+        if self.unexpected.is_empty() {
+            return Ok(self.post(pattern, buffer));
+        }
+        let id = self.match_or_post(pattern, buffer);
+        self.progress(link).map(|_| id)
     }
 
     /// Starts a receive whose message is an operand of `fold`. Once it is complete, so is the reduction.
@@ -45,17 +48,19 @@ impl Pml {
     ) -> Result<RequestId> {
         let id = self.requests.insert(State::Posted(fold.landing()), pattern.as_envelope());
         self.requests.set_fold(id.index(), fold);
-        self.post(link, pattern, id)
+        match self.unexpected.take(&pattern) {
+            Some(slot) => self.hand_over(slot, id.index()),
+            None => self.posted.push(pattern, id.index()),
+        }
+        self.progress(link).map(|_| id)
     }
 
+    /// Starts a receive that no kept message matches.
     #[inline(always)]
-    fn post<B: Btl>(&mut self, link: &mut Link<B>, pattern: Pattern, id: RequestId) -> Result<RequestId> {
-        if self.unexpected.is_empty() {
-            self.posted.push(pattern, id.index());
-        } else if self.match_or_post(id.index(), pattern.context, pattern.source, pattern.tag) {
-            self.progress(link)?;
-        }
-        Ok(id)
+    pub(crate) fn post(&mut self, pattern: Pattern, buffer: Buffer) -> RequestId {
+        let id = self.requests.insert(State::Posted(buffer), pattern.as_envelope());
+        self.posted.push(pattern, id.index());
+        id
     }
 
     pub(crate) fn cancel_receive(&mut self, index: u32) {
@@ -159,11 +164,16 @@ impl Pml {
         let Some((envelope, bytes)) = Header::of_eager(frame) else {
             return self.on_other_frame(from, frame);
         };
+        self.on_eager(from, envelope, bytes);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn on_eager(&mut self, from: Peer, envelope: Envelope, bytes: &[u8]) {
         match self.posted.take(&envelope) {
             Some(index) => self.deliver(index, envelope, bytes),
             None => self.keep(from, envelope, bytes.len(), RequestId::DONE, bytes),
         }
-        Ok(())
     }
 
     #[inline(never)]
@@ -212,6 +222,18 @@ impl Pml {
     }
 }
 
+/// As [`Burst::take_if`], for a whole message.
+#[inline(always)]
+fn take_eager(burst: &mut impl Burst, take: impl FnOnce(Envelope, &[u8]) -> bool) -> bool {
+    burst.take_if(
+        #[inline(always)]
+        |frame| match Header::of_eager(frame) {
+            Some((envelope, bytes)) => take(envelope, bytes),
+            None => false,
+        },
+    )
+}
+
 impl Sink for Pml {
     #[inline(always)]
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Result<()> {
@@ -222,6 +244,37 @@ impl Sink for Pml {
             return Ok(());
         }
         self.on_frame(from, frame)
+    }
+
+    #[inline(always)]
+    fn burst(&mut self, from: Peer, burst: &mut impl Burst) {
+        let requests = self.requests.slots();
+        let in_order = self.posted.take_while(
+            #[inline(always)]
+            |pattern, index| {
+                take_eager(
+                    burst,
+                    #[inline(always)]
+                    |envelope, bytes| {
+                        pattern.matches(&envelope)
+                            && requests[index as usize].complete_plainly(envelope, bytes)
+                    },
+                )
+            },
+        );
+        if in_order {
+            self.satisfied = self.posted.is_empty();
+            return;
+        }
+        while take_eager(
+            burst,
+            #[inline(always)]
+            |envelope, bytes| {
+                self.on_eager(from, envelope, bytes);
+                true
+            },
+        ) && !self.satisfied
+        {}
     }
 
     fn completed(&mut self, token: Token, outcome: Result<u64>) -> Result<()> {

@@ -10,7 +10,7 @@ use weft_transport::Peer;
 
 use crate::pull::Pull;
 use crate::send::Sending;
-use crate::short::copy;
+use crate::short::try_copy;
 use crate::{Envelope, Pattern, Pml, Status};
 
 /// Names a request until it is taken or detached. A stale name is never mistaken for a new request.
@@ -49,7 +49,8 @@ impl RequestId {
 // A tag of a whole word lets a state be built in place, by aligned stores.
 #[repr(u64)]
 pub enum State {
-    Free,
+    /// With the next in the list of free slots.
+    Free(u32),
     /// A receive with no message yet. Its pattern is in `status.envelope`.
     Posted(Buffer),
     /// A receive that has asked this peer for a stream.
@@ -76,12 +77,26 @@ impl Request {
     pub fn pattern(&self) -> Pattern {
         Pattern::of(&self.status.envelope, 0)
     }
+
+    /// Completes a posted receive with the whole of its message, if a copy is all that this takes.
+    #[inline(always)]
+    pub fn complete_plainly(&mut self, envelope: Envelope, bytes: &[u8]) -> bool {
+        let is_plain = matches!(&self.state, State::Posted(buffer)
+            if !(self.detached | self.folds) && try_copy(buffer, bytes));
+        if is_plain {
+            self.status = Status::whole(envelope, bytes.len());
+            // A contiguous buffer owns nothing, and the call that drops a state is dear beside a short message.
+            std::mem::forget(std::mem::replace(&mut self.state, State::Complete));
+        }
+        is_plain
+    }
 }
 
 #[derive(Default)]
 pub struct Requests {
     slots: Vec<Request>,
-    free: Vec<u32>,
+    /// The first of a list of free slots, which ends at the number of slots.
+    free: u32,
     /// The unfinished receives that reduce their message. The buffer of each is its fold's landing.
     folds: FxHashMap<u32, Fold>,
     /// The receives in [`State::Pulling`].
@@ -91,24 +106,35 @@ pub struct Requests {
 impl Requests {
     #[inline(always)]
     pub fn insert(&mut self, state: State, envelope: Envelope) -> RequestId {
-        let index = self.free.pop().unwrap_or_else(|| self.grow());
-        let request = &mut self[index];
+        self.insert_with(state, Status { envelope, ..Status::default() })
+    }
+
+    #[inline(always)]
+    pub fn insert_with(&mut self, state: State, status: Status) -> RequestId {
+        let index = self.free;
+        let request = match self.slots.get_mut(index as usize) {
+            Some(request) => request,
+            None => Self::grow(&mut self.slots),
+        };
+        let State::Free(next) = request.state else { unreachable!("a slot in use is listed as free") };
+        self.free = next;
         // A free slot owns nothing, so there is nothing to drop.
         std::mem::forget(std::mem::replace(&mut request.state, state));
-        request.status = Status { envelope, ..Status::default() };
+        request.status = status;
         RequestId { index, generation: request.generation }
     }
 
     #[cold]
-    fn grow(&mut self) -> u32 {
-        self.slots.push(Request {
-            state: State::Free,
+    fn grow(slots: &mut Vec<Request>) -> &mut Request {
+        let index = slots.len();
+        slots.push(Request {
+            state: State::Free(index as u32 + 1),
             status: Status::default(),
             generation: 0,
             detached: false,
             folds: false,
         });
-        self.slots.len() as u32 - 1
+        &mut slots[index]
     }
 
     #[inline]
@@ -119,29 +145,23 @@ impl Requests {
     #[inline]
     pub fn find(&mut self, id: RequestId) -> Option<&mut Request> {
         let request = self.slots.get_mut(id.index as usize)?;
-        (request.generation == id.generation && !matches!(request.state, State::Free)).then_some(request)
+        (request.generation == id.generation && !matches!(request.state, State::Free(_))).then_some(request)
     }
 
     /// Completes a posted receive with the whole of its message.
     #[inline(always)]
     pub fn deliver(&mut self, index: u32, envelope: Envelope, bytes: &[u8]) {
         let request = &mut self[index];
-        request.status = Status { envelope, len: bytes.len(), sent: bytes.len(), cancelled: false };
-        match &request.state {
-            State::Posted(buffer)
-                if bytes.len() <= buffer.len()
-                    && !(request.detached | request.folds)
-                    && let Some(room) = buffer.as_contiguous() =>
-            {
-                if !bytes.is_empty() {
-                    // SAFETY: the buffer's contract covers receiving into it.
-                    copy(unsafe { std::slice::from_raw_parts_mut(room, bytes.len()) }, bytes);
-                }
-                // A contiguous buffer owns nothing, and the call that drops a state is dear beside a short message.
-                std::mem::forget(std::mem::replace(&mut request.state, State::Complete));
-            }
-            _ => self.unpack(index, bytes),
+        if !request.complete_plainly(envelope, bytes) {
+            request.status = Status::whole(envelope, bytes.len());
+            self.unpack(index, bytes);
         }
+    }
+
+    /// All the requests, by slot.
+    #[inline(always)]
+    pub fn slots(&mut self) -> &mut [Request] {
+        &mut self.slots
     }
 
     #[inline(never)]
@@ -190,10 +210,10 @@ impl Requests {
     /// Frees a complete request.
     #[inline(always)]
     fn release(&mut self, index: u32) {
-        let request = &mut self[index];
-        std::mem::forget(std::mem::replace(&mut request.state, State::Free));
+        let request = &mut self.slots[index as usize];
+        let next = std::mem::replace(&mut self.free, index);
+        std::mem::forget(std::mem::replace(&mut request.state, State::Free(next)));
         request.generation = (request.generation + 1) % (1 << RequestId::GENERATION_BITS);
-        self.free.push(index);
     }
 
     pub fn any_pulling(&self) -> bool {
@@ -235,7 +255,7 @@ impl Pml {
         match self.requests.slots.get(id.index as usize) {
             Some(request) if request.generation == id.generation => match request.state {
                 State::Complete => Some(true),
-                State::Free => None,
+                State::Free(_) => None,
                 _ => Some(false),
             },
             _ => (id == RequestId::DONE).then_some(true),
@@ -292,7 +312,7 @@ impl Pml {
         (0..).zip(&self.requests.slots).filter_map(|(index, request)| {
             let Status { envelope, len, .. } = request.status;
             let pending = match &request.state {
-                State::Free | State::Complete => return None,
+                State::Free(_) | State::Complete => return None,
                 State::Posted(buffer) => Pending::Receive(request.pattern(), buffer.len()),
                 State::Sending(send) => Pending::Send(send.peer, envelope, send.buffer.len()),
                 State::Asking(..) | State::Filling(_) | State::Pulling(_) => Pending::Transfer(envelope, len),

@@ -95,7 +95,18 @@ fn take(frame: &[u8], pattern: Pattern, room: &Cell<[u8]>) -> Option<Status> {
     let (envelope, bytes) = Header::of_eager(frame).filter(|(envelope, _)| pattern.matches(envelope))?;
     // SAFETY: the cell was made of an exclusive borrow, and nothing else looks into it.
     copy(unsafe { &mut *room.as_ptr() }.get_mut(..bytes.len())?, bytes);
-    Some(Status { envelope, len: bytes.len(), sent: bytes.len(), cancelled: false })
+    Some(Status::whole(envelope, bytes.len()))
+}
+
+/// Stores a whole message in `buffer`, if that is one run and has room for it.
+#[inline(always)]
+pub fn try_copy(buffer: &Buffer, bytes: &[u8]) -> bool {
+    let Some(room) = buffer.as_contiguous().filter(|_| bytes.len() <= buffer.len()) else { return false };
+    if !bytes.is_empty() {
+        // SAFETY: the buffer's contract covers receiving into it.
+        copy(unsafe { std::slice::from_raw_parts_mut(room, bytes.len()) }, bytes);
+    }
+    true
 }
 
 /// Copies `from` to the start of `to`, with no call for [`TINY`] ones.

@@ -113,6 +113,11 @@ pub trait Sink {
     /// A frame, of any alignment. Its content is unchecked.
     fn frame(&mut self, from: Peer, bytes: &[u8]) -> Result<()>;
 
+    /// A quicker way for short frames: takes as many of `burst` as need no rare work. The first that it leaves
+    /// must then go to [`frame`](Self::frame).
+    #[inline(always)]
+    fn burst(&mut self, _from: Peer, _burst: &mut impl Burst) {}
+
     /// The end of a one-sided operation, with the old value if it was an atomic.
     fn completed(&mut self, token: Token, outcome: Result<u64>) -> Result<()>;
 
@@ -120,6 +125,15 @@ pub trait Sink {
     fn is_satisfied(&self) -> bool {
         false
     }
+}
+
+/// The next frames of one peer. The sink drives the loop over them, and so keeps its own state in registers.
+pub trait Burst {
+    /// Shows `take` the next frame, if there is one, and moves past it if that answers true. Says whether it did.
+    fn take_if(&mut self, take: impl FnOnce(&[u8]) -> bool) -> bool;
+
+    /// How many frames have been taken.
+    fn taken(&self) -> usize;
 }
 
 /// Where a BTL finds the card of another endpoint of its kind. Any thread may ask.

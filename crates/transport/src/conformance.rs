@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Access, Atomic, Btl, Limits, Peek, Peeked, Peer, Piece, Posted, Region, Remote, Result, Sink, Token,
-    sleep_on,
+    Access, Atomic, Btl, Burst, Limits, Peek, Peeked, Peer, Piece, Posted, Region, Remote, Result, Sink,
+    Token, sleep_on,
 };
 
 /// No step of the suite takes this long unless it hangs, even in an emulated guest.
@@ -43,6 +43,13 @@ impl Sink for Inbox {
     fn frame(&mut self, from: Peer, bytes: &[u8]) -> Result<()> {
         self.frames.push((from, bytes.to_vec()));
         Ok(())
+    }
+
+    /// Leaves one frame in eight.
+    fn burst(&mut self, from: Peer, burst: &mut impl Burst) {
+        let before = self.frames.len();
+        while burst.take_if(|bytes| bytes[0] % 8 != 0 && self.frame(from, bytes).is_ok()) {}
+        assert_eq!(burst.taken(), self.frames.len() - before);
     }
 
     fn completed(&mut self, token: Token, outcome: Result<u64>) -> Result<()> {

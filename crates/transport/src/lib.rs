@@ -34,8 +34,8 @@ mod timings;
 
 pub use backoff::{Backoff, Patience, sleep_on};
 pub use btl::{
-    Access, Atomic, Btl, Directory, Limits, LocalKey, Peek, Peeked, Peer, Piece, Posted, Region, Remote,
-    RemoteKey, Sink,
+    Access, Atomic, Btl, Burst, Directory, Limits, LocalKey, Peek, Peeked, Peer, Piece, Posted, Region,
+    Remote, RemoteKey, Sink,
 };
 pub use error::{Error, Result};
 pub use link::{Class, Dispatch, Link, Token};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Btl, Error, Peek, Peeked, Peer, Posted, Result, Sink};
+use crate::{Btl, Burst, Error, Peek, Peeked, Peer, Posted, Result, Sink};
 
 /// The protocol that a frame or a completion belongs to. It is the first byte of every frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +55,11 @@ impl<M: Sink, O: Sink> Sink for Dispatch<'_, M, O> {
             Some(&class) if class == Class::OneSided as u8 => self.one_sided.frame(from, bytes),
             _ => Err(Error::malformed("frame class", from)),
         }
+    }
+
+    #[inline(always)]
+    fn burst(&mut self, from: Peer, burst: &mut impl Burst) {
+        self.matched.burst(from, burst);
     }
 
     fn completed(&mut self, token: Token, outcome: Result<u64>) -> Result<()> {
@@ -169,6 +174,13 @@ impl<S: Sink> Sink for Counted<'_, S> {
     fn frame(&mut self, from: Peer, bytes: &[u8]) -> Result<()> {
         *self.frames += 1;
         self.sink.frame(from, bytes)
+    }
+
+    #[inline(always)]
+    fn burst(&mut self, from: Peer, burst: &mut impl Burst) {
+        let before = burst.taken();
+        self.sink.burst(from, burst);
+        *self.frames += (burst.taken() - before) as u64;
     }
 
     fn completed(&mut self, token: Token, outcome: Result<u64>) -> Result<()> {

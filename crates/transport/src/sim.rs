@@ -11,8 +11,8 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Access, Atomic, Btl, Error, Limits, LocalKey, Peer, Piece, Posted, Region, Remote, RemoteKey, Result,
-    Sink, Token,
+    Access, Atomic, Btl, Burst, Error, Limits, LocalKey, Peer, Piece, Posted, Region, Remote, RemoteKey,
+    Result, Sink, Token,
 };
 
 /// How a simulated network behaves.
@@ -224,12 +224,15 @@ impl Btl for Sim {
         let mut inbox = std::mem::take(&mut self.network.borrow_mut().inboxes[self.me.index()]);
         let mut active = false;
         for (&from, frames) in &mut inbox {
-            while !self.chance(self.config.delay)
-                && let Some(frame) = frames.pop_front()
-            {
+            while !self.chance(self.config.delay) && !frames.is_empty() {
                 self.contacts.insert(from);
-                sink.frame(from, &frame)?;
                 active = true;
+                let most = if self.chance(0.5) { 0 } else { Arrived::MOST };
+                let mut burst = Arrived { frames, most, taken: 0 };
+                sink.burst(from, &mut burst);
+                if let Some(frame) = burst.frames.pop_front() {
+                    sink.frame(from, &frame)?;
+                }
             }
         }
         inbox.retain(|_, frames| !frames.is_empty());
@@ -298,5 +301,28 @@ impl Btl for Sim {
 
     fn is_idle(&self) -> bool {
         self.operations.is_empty()
+    }
+}
+
+/// The first frames of a queue, as a burst.
+struct Arrived<'a> {
+    frames: &'a mut VecDeque<Vec<u8>>,
+    most: usize,
+    taken: usize,
+}
+
+impl Arrived<'_> {
+    const MOST: usize = 5;
+}
+
+impl Burst for Arrived<'_> {
+    fn take_if(&mut self, take: impl FnOnce(&[u8]) -> bool) -> bool {
+        let took = self.taken < self.most && self.frames.pop_front_if(|frame| take(frame)).is_some();
+        self.taken += usize::from(took);
+        took
+    }
+
+    fn taken(&self) -> usize {
+        self.taken
     }
 }

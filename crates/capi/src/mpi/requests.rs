@@ -4,7 +4,7 @@
 //! second table and no allocation.
 
 use weft_engine::{Completion, Persistent, Status};
-use weft_pml::RequestId;
+use weft_pml::{Pml, RequestId};
 
 use super::handles::object;
 use super::prelude::*;
@@ -63,16 +63,33 @@ pub fn plain(handle: Handle) -> Option<RequestId> {
     }
 }
 
+/// The name that a plain send or receive with this handle has. That of any other handle names no slot.
+#[inline(always)]
+fn name_of(handle: Handle) -> RequestId {
+    let parts = handle.0.wrapping_sub(handle_of(RequestId::from_parts(0, 0)).0);
+    RequestId::from_parts(parts as u32, (parts >> 32) as u32)
+}
+
+/// Finishes a plain send or receive, if it has succeeded.
+#[inline(always)]
+fn take_if_plain(pml: &mut Pml, place: &Out<MPI_Request>) -> Option<Status> {
+    let status = match place.get() {
+        DONE => Status::EMPTY,
+        handle => pml.take_success(name_of(handle))?.into(),
+    };
+    place.set(MPI_REQUEST_NULL);
+    Some(status)
+}
+
 /// Waits for a plain send or receive and finishes it. `None`, with the handle as it was, for any
 /// other request and for one that fails.
 #[inline(always)]
 pub fn wait_if_plain(cx: &Call, place: &Out<MPI_Request>) -> Option<Status> {
-    let status = match plain(place.get())? {
-        RequestId::DONE => Status::EMPTY,
-        id => cx.engine.wait_for_success(id)?,
-    };
-    place.set(MPI_REQUEST_NULL);
-    Some(status)
+    let taken = take_if_plain(&mut cx.engine.core().pml, place);
+    taken.or_else(|| {
+        cx.engine.wait_for(plain(place.get())?);
+        take_if_plain(&mut cx.engine.core().pml, place)
+    })
 }
 
 /// Waits for each plain send and receive in turn, finishes it, and sets its status. Returns the first
@@ -83,30 +100,25 @@ pub fn finish_plain(
     places: &mut impl Iterator<Item = (usize, Out<MPI_Request>)>,
     statuses: StatusOut,
 ) -> Option<(usize, Out<MPI_Request>)> {
-    let finish = |index, place: &Out<_>, status| {
-        place.set(MPI_REQUEST_NULL);
-        statuses.set_at(index, status, MPI_SUCCESS);
-    };
     loop {
-        // Most are complete by their turn, and take one borrow between them.
-        let (index, place) = {
-            let pml = &mut cx.engine.core().pml;
-            loop {
-                let (index, place) = places.next()?;
-                if place.get() == DONE {
-                    finish(index, &place, Status::EMPTY);
-                } else if let Some(status) = plain(place.get()).and_then(|id| pml.take_success(id)) {
-                    finish(index, &place, status.into());
-                } else {
-                    break (index, place);
-                }
-            }
-        };
+        let (index, place) = take_all_plain(&mut cx.engine.core().pml, places, statuses)?;
         match wait_if_plain(cx, &place) {
-            Some(status) => finish(index, &place, status),
+            Some(status) => statuses.set_at(index, status, MPI_SUCCESS),
             None => return Some((index, place)),
         }
     }
+}
+
+/// The same with no wait, since most are complete by their turn.
+#[inline(never)]
+fn take_all_plain(
+    pml: &mut Pml,
+    places: &mut impl Iterator<Item = (usize, Out<MPI_Request>)>,
+    statuses: StatusOut,
+) -> Option<(usize, Out<MPI_Request>)> {
+    places.find(|(index, place)| {
+        take_if_plain(pml, place).map(|status| statuses.set_at(*index, status, MPI_SUCCESS)).is_none()
+    })
 }
 
 /// The operation under way for a handle; none if that is null or inactive.

@@ -160,19 +160,10 @@ impl Engine {
         self.survive(pml.irecv(link, pattern, buffer))
     }
 
-    /// Waits for a send or a receive, and frees it unless it has failed or is not known.
-    #[inline(always)]
-    pub fn wait_for_success(&self, id: RequestId) -> Option<Status> {
-        #[inline(never)]
-        fn wait(engine: &Engine, id: RequestId) {
-            engine.wait_until(|| engine.core().pml.is_complete(id) != Some(false));
-        }
-        let taken = self.core().pml.take_success(id);
-        if let Some(status) = taken {
-            return Some(status.into());
-        }
-        wait(self, id);
-        self.core().pml.take_success(id).map(Status::from)
+    /// Waits until `id` is complete, or is not known.
+    #[inline(never)]
+    pub fn wait_for(&self, id: RequestId) {
+        self.wait_until(|| self.core().pml.is_complete(id) != Some(false));
     }
 
     /// The message that a receive would get, if one has arrived.

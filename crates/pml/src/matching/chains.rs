@@ -72,9 +72,13 @@ impl Chains {
 
     #[inline(always)]
     pub fn push(&mut self, pattern: Pattern, node: u32) {
-        if self.nodes.len() <= node as usize || self.buckets.len() <= 2 * self.chains {
-            self.grow(node);
-        }
+        self.reserve(node as usize + 1, 1);
+        self.push_reserved(pattern, node);
+    }
+
+    /// Adds a node for which [room has been made](Self::reserve).
+    #[inline(always)]
+    pub fn push_reserved(&mut self, pattern: Pattern, node: u32) {
         let Found { bucket, oldest, .. } = self.find(&pattern);
         self.nodes[node as usize] = if oldest == NONE {
             self.chains += 1;
@@ -91,12 +95,19 @@ impl Chains {
         };
     }
 
-    /// Makes room for `node`, and for one more chain.
+    /// Makes room for the nodes below `nodes`, and for `more` chains.
+    #[inline(always)]
+    pub fn reserve(&mut self, nodes: usize, more: usize) {
+        if self.nodes.len() < nodes || self.buckets.len() < 2 * (self.chains + more) {
+            self.grow(nodes, 2 * (self.chains + more));
+        }
+    }
+
     #[cold]
-    fn grow(&mut self, node: u32) {
-        self.nodes.resize(self.nodes.len().max(node as usize + 1), Node::default());
-        if self.buckets.len() <= 2 * self.chains {
-            let wider = vec![NONE; FIRST_BUCKETS.max(2 * self.buckets.len())];
+    fn grow(&mut self, nodes: usize, buckets: usize) {
+        self.nodes.resize(self.nodes.len().max(nodes), Node::default());
+        if self.buckets.len() < buckets {
+            let wider = vec![NONE; FIRST_BUCKETS.max(buckets.next_power_of_two())];
             self.shift = u64::BITS - wider.len().ilog2();
             for mut oldest in std::mem::replace(&mut self.buckets, wider) {
                 while let Some(&Node { pattern, next, .. }) = self.nodes.get(oldest as usize) {
@@ -111,7 +122,23 @@ impl Chains {
     /// Takes out the oldest node of `pattern`.
     #[inline(always)]
     pub fn pop(&mut self, pattern: &Pattern) -> Option<u32> {
-        let found = (!self.is_empty()).then(|| self.find(pattern)).filter(|found| found.oldest != NONE)?;
+        if self.is_empty() {
+            return None;
+        }
+        // Most chains are one node, and first in their bucket.
+        let bucket = self.bucket_of(pattern);
+        let first = &mut self.buckets[bucket];
+        let node = self.nodes.get(*first as usize)?;
+        if node.pattern == *pattern && node.newer == *first {
+            self.chains -= 1;
+            return Some(std::mem::replace(first, node.next));
+        }
+        self.pop_any(*pattern)
+    }
+
+    #[inline(never)]
+    fn pop_any(&mut self, pattern: Pattern) -> Option<u32> {
+        let found = Some(self.find(&pattern)).filter(|found| found.oldest != NONE)?;
         self.unlink(&found, found.oldest);
         Some(found.oldest)
     }

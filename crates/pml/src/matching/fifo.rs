@@ -47,12 +47,18 @@ impl<T: Copy> Fifo<T> {
     #[inline(always)]
     pub fn pop(&mut self) -> Option<T> {
         let item = *self.front()?;
-        self.first += 1;
+        self.skip(1);
+        Some(item)
+    }
+
+    /// Drops so many of the items that are [waiting](Self::waiting).
+    #[inline(always)]
+    pub fn skip(&mut self, count: usize) {
+        self.first += count;
         if self.first == self.items.len() {
             self.items.clear();
             self.first = 0;
         }
-        Some(item)
     }
 
     pub fn retain(&mut self, keep: impl FnMut(&T) -> bool) {

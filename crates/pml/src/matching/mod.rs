@@ -60,7 +60,12 @@ mod tests {
                 match step {
                     Step::Arrive(envelope) => {
                         let at = receives.iter().position(|(pattern, _)| pattern.matches(&envelope));
-                        let first = if name % 2 == 0 { posted.take_first(&envelope) } else { None };
+                        let mut first = if name % 3 == 0 { posted.take_first(&envelope) } else { None };
+                        if name % 3 == 1 {
+                            posted.take_while(|pattern, slot| {
+                                first.is_none() && pattern.matches(&envelope) && first.replace(slot).is_none()
+                            });
+                        }
                         prop_assert_eq!(first.or_else(|| posted.take(&envelope)), at.map(|at| receives.remove(at).1));
                         if at.is_none() {
                             *unexpected.push(envelope).1 = name;

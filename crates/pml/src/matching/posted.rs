@@ -34,6 +34,22 @@ impl Posted {
         if is_it { self.fresh.pop().map(|(_, slot)| slot) } else { None }
     }
 
+    /// Takes out the oldest receives for as long as `take` answers true, unless a search has passed over any.
+    /// Says whether it took one.
+    #[inline(always)]
+    pub fn take_while(&mut self, mut take: impl FnMut(&Pattern, u32) -> bool) -> bool {
+        let fresh = if self.hashed.is_empty() { self.fresh.waiting() } else { &[] };
+        let mut rest = fresh;
+        while let [(pattern, slot), later @ ..] = rest
+            && take(pattern, *slot)
+        {
+            rest = later;
+        }
+        let taken = fresh.len() - rest.len();
+        self.fresh.skip(taken);
+        taken > 0
+    }
+
     /// Takes out the oldest receive that `envelope` satisfies.
     #[inline(always)]
     pub fn take(&mut self, envelope: &Envelope) -> Option<u32> {

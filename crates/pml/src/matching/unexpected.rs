@@ -67,52 +67,71 @@ impl<T: Default> Unexpected<T> {
     /// Finds and [withdraws](Self::withdraw) a message.
     #[inline(always)]
     pub fn take(&mut self, pattern: &Pattern) -> Option<u32> {
+        self.take_at_once(pattern).or_else(|| self.find(pattern).inspect(|&slot| self.withdraw(slot)))
+    }
+
+    /// The same, if the message is the oldest of all or one look in the index finds it.
+    #[inline(always)]
+    fn take_at_once(&mut self, pattern: &Pattern) -> Option<u32> {
         let [exact, wildcards @ ..] = &mut self.indexes;
-        if wildcards.iter().all(Chains::is_empty)
-            && let Some(slot) = exact.pop(pattern)
-        {
-            self.hashed -= 1;
-            self.nodes[slot as usize].place = Place::Withdrawn;
-            return Some(slot);
-        }
-        self.find(pattern).inspect(|&slot| self.withdraw(slot))
+        let slot = if self.hashed == 0 {
+            self.fresh.front().filter(|&&slot| pattern.matches(&self.nodes[slot as usize].message.0))?;
+            self.fresh.pop()?
+        } else if wildcards.iter().all(Chains::is_empty) {
+            exact.pop(pattern).inspect(|_| self.hashed -= 1)?
+        } else {
+            return None;
+        };
+        self.nodes[slot as usize].place = Place::Withdrawn;
+        Some(slot)
     }
 
     /// Hashes the fresh messages that come before the first to satisfy `pattern`.
     #[inline(never)]
     fn search(&mut self, pattern: &Pattern) -> Option<u32> {
-        let shape = pattern.shape();
-        let has_others = (0..Pattern::SHAPES).any(|other| other != shape && !self.indexes[other].is_empty());
-        while let Some(&slot) = self.fresh.front() {
-            let Node { message: (envelope, _), place } = &mut self.nodes[slot as usize];
-            if pattern.matches(envelope) {
-                return Some(slot);
+        let (fresh, nodes) = (self.fresh.waiting(), &mut self.nodes[..]);
+        let mut passed = 0;
+        for &slot in fresh {
+            let node = &mut nodes[slot as usize];
+            if pattern.matches(&node.message.0) {
+                break;
             }
-            self.fresh.pop();
-            self.hashed += 1;
-            self.clock += 1;
-            *place = Place::Hashed(self.clock);
-            self.indexes[shape].push(Pattern::of(envelope, shape), slot);
-            if has_others {
-                let others = self.indexes.iter_mut().enumerate().filter(|(other, _)| *other != shape);
-                for (other, index) in others.filter(|(_, index)| !index.is_empty()) {
-                    index.push(Pattern::of(envelope, other), slot);
-                }
+            node.place = Place::Hashed(self.clock + passed as u64);
+            passed += 1;
+        }
+        let (found, passed) = (fresh.get(passed).copied(), &fresh[..passed]);
+        if passed.is_empty() {
+            return found;
+        }
+        for (shape, index) in self.indexes.iter_mut().enumerate() {
+            if shape == pattern.shape() || !index.is_empty() {
+                Self::hash(index, shape, nodes, passed);
             }
         }
-        None
+        self.hashed += passed.len();
+        self.clock += passed.len() as u64;
+        self.fresh.skip(passed.len());
+        found
     }
 
     #[cold]
     fn build_index(&mut self, shape: usize) {
         let age = |(slot, node): (usize, &Node<T>)| match node.place {
-            Place::Hashed(age) => Some((age, slot)),
+            Place::Hashed(age) => Some((age, slot as u32)),
             _ => None,
         };
         let mut slots: Vec<_> = self.nodes.iter().enumerate().filter_map(age).collect();
         slots.sort_unstable();
-        for (_, slot) in slots {
-            self.indexes[shape].push(Pattern::of(&self.nodes[slot].message.0, shape), slot as u32);
+        let slots: Vec<_> = slots.into_iter().map(|(_, slot)| slot).collect();
+        Self::hash(&mut self.indexes[shape], shape, &self.nodes, &slots);
+    }
+
+    /// Adds the messages in `slots`, oldest first, to the index for `shape`.
+    #[inline(never)]
+    fn hash(index: &mut Chains, shape: usize, nodes: &[Node<T>], slots: &[u32]) {
+        index.reserve(nodes.len(), slots.len());
+        for &slot in slots {
+            index.push_reserved(Pattern::of(&nodes[slot as usize].message.0, shape), slot);
         }
     }
 
