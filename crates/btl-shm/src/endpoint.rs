@@ -63,6 +63,8 @@ pub struct Shm {
     pub(crate) unwatched: FxHashMap<usize, Inbound>,
     /// The place in `watched` that was read last. The next poll starts after it, so no ring starves another.
     pub(crate) turn: usize,
+    /// How often records have been taken. A writer that has taken hardly any is in a stream.
+    pub(crate) arrivals: u32,
     pub(crate) polls: u32,
     /// The peers that have answered "busy" since the last sleep.
     pub(crate) starved: Vec<Peer>,
@@ -113,6 +115,7 @@ impl Shm {
             watched: Vec::new(),
             unwatched: FxHashMap::default(),
             turn: 0,
+            arrivals: 0,
             polls: 0,
             starved: Vec::new(),
             alarm,

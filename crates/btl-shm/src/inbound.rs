@@ -143,12 +143,14 @@ impl Shm {
         };
         let Some(taken) = taken else { return Peeked::Other };
         self.turn = turn;
+        self.arrivals = self.arrivals.wrapping_add(1);
         Peeked::Taken(taken)
     }
 
     /// Takes records from the ring whose turn it is.
     #[inline(always)]
     fn drain(&mut self, sink: &mut impl Sink) -> Result<()> {
+        self.arrivals = self.arrivals.wrapping_add(1);
         let inbound = &mut self.watched[self.turn];
         for _ in 0..BURST {
             let Some(record) = inbound.reader.front() else { break };

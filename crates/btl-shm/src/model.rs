@@ -86,6 +86,7 @@ fn records_arrive_whole_and_old_payload_is_no_mark() {
                     loom::thread::yield_now();
                 }
                 writer.push(Kind::Frame, bytes.len(), |to| to.copy_from_slice(&bytes));
+                writer.take_ahead(bytes.len(), true);
             }
         });
         let mut expected = (0..RECORDS).map(payload);

@@ -9,7 +9,7 @@ use crate::Shm;
 use crate::cache::{CAN_BYPASS, Costs, Way};
 use crate::endpoint::wake;
 use crate::parcels::Label;
-use crate::ring::{Kind, Writer};
+use crate::ring::{Kind, ONE_LINE, Writer};
 use crate::shared::{RingMemory, Task};
 use crate::sync::Fences;
 
@@ -26,6 +26,8 @@ pub struct Outbound {
     /// Whether it is in [`Shm::starved`].
     pub starved: bool,
     costs: Costs,
+    /// [`Shm::arrivals`] when lines were last taken ahead.
+    arrivals: u32,
 }
 
 impl Outbound {
@@ -54,6 +56,7 @@ impl Shm {
                     serial: 0,
                     starved: false,
                     costs: Costs::default(),
+                    arrivals: 0,
                 })))
             }
         }
@@ -70,10 +73,24 @@ impl Shm {
     ) -> Posted {
         let Some(outbound) = self.ring_with_room(peer, len) else { return Posted::Busy };
         outbound.writer.push(kind, len, fill);
+        if !outbound.is_watched() || outbound.writer.should_take_ahead(len) {
+            self.after_record(peer, len);
+        }
+        Posted::Yes
+    }
+
+    #[inline(never)]
+    fn after_record(&mut self, peer: Peer, len: usize) {
+        let Some(outbound) = self.outbound[peer.index()].as_deref_mut() else { return };
+        if outbound.writer.should_take_ahead(len) {
+            let arrived =
+                self.arrivals.wrapping_sub(std::mem::replace(&mut outbound.arrivals, self.arrivals));
+            // Lines are taken after several records of one line, among which one answer makes no exchange.
+            outbound.writer.take_ahead(len, arrived <= u32::from(len <= ONE_LINE));
+        }
         if !outbound.is_watched() {
             self.ring_bell(peer);
         }
-        Posted::Yes
     }
 
     #[inline(always)]
@@ -139,6 +156,9 @@ impl Shm {
                     None => Way::Bypass.copy(to, &self.stage[..len]),
                 }
             });
+            if len < WORTH_BYPASSING {
+                writer.take_ahead(len, true);
+            }
         }
         if !outbound.is_watched() {
             self.ring_bell(peer);

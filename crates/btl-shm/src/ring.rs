@@ -8,6 +8,10 @@
 //! The word where the next mark will be must not look like that mark. An old mark has another stamp.
 //! Old payload could be anything, so if the last lap left any that might, the writer zeroes the word before
 //! it publishes the record in front of it.
+//!
+//! A store to a line that the reader holds waits for the line, and so does every store behind it. So after a short
+//! record the writer *takes* the lines of the next, while nobody waits for them. It does so by zeroing their marks:
+//! to AMD's Zen 4, a hint to prefetch for writing means nothing if the line is already there to be read.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -21,12 +25,9 @@ pub const MARK: usize = size_of::<u64>();
 pub const ONE_LINE: usize = LINE - MARK;
 /// The longest payload that starts in the line of its mark.
 pub const SHORT: usize = 512;
-/// How far ahead a writer takes lines, so that a stream of short records does not wait for each.
-const AHEAD: usize = 8 * LINE;
-/// The same for records of a few lines.
-const FAR_AHEAD: usize = 16 * LINE;
-/// How far ahead a reader fetches lines once it has found a stream.
-const READ_AHEAD: usize = 12 * LINE;
+/// A stream takes this many bytes of lines at a time, so that it waits for them all at once. The reader's
+/// prefetcher would take more than that back before they were used.
+const STRIDE: usize = 8 * LINE;
 
 /// The memory of a ring. Offsets count from its first record.
 pub trait Space {
@@ -137,12 +138,30 @@ impl<S: Space> Writer<S> {
         // SAFETY: the record lies in this lap and ends before the limit.
         unsafe { self.space.write(self.at.offset + start(len), len, fill) };
         self.publish(kind, len, footprint(len));
-        // In an exchange, the reader does not wait on the next line yet.
-        if len <= ONE_LINE {
-            [0, AHEAD].into_iter().for_each(|ahead| self.space.claim(self.at.offset + ahead));
-        } else if len <= SHORT {
-            (0..footprint(len) / LINE)
-                .for_each(|line| self.space.claim(self.at.offset + FAR_AHEAD + line * LINE));
+    }
+
+    /// Whether [`take_ahead`](Self::take_ahead) has work after a payload of `len` bytes.
+    #[inline(always)]
+    pub fn should_take_ahead(&self, len: usize) -> bool {
+        if len <= ONE_LINE { self.at.offset.is_multiple_of(STRIDE) } else { len <= SHORT }
+    }
+
+    /// Takes lines for more payloads like the last, of `len` bytes.
+    #[inline(always)]
+    pub fn take_ahead(&self, len: usize, is_stream: bool) {
+        let (offset, size) = (self.at.offset, footprint(len));
+        let bytes = if !is_stream {
+            // A waiting reader fetches the later lines of one record, and its prefetcher those of the next.
+            if size > LINE { 2 * size } else { 0 }
+        } else if offset % STRIDE < size {
+            (0..STRIDE).step_by(LINE).for_each(|line| self.space.claim(offset + STRIDE + size + line));
+            STRIDE + size
+        } else {
+            0
+        };
+        for line in 0..bytes.min(self.room) / LINE {
+            // SAFETY: the room is whole lines of this lap.
+            unsafe { self.space.mark(offset + line * LINE) }.store(0, Relaxed);
         }
     }
 
@@ -157,6 +176,9 @@ impl<S: Space> Writer<S> {
             next.store(0, Relaxed);
         }
         this.store(mark, Release);
+        if size == LINE {
+            next.store(0, Relaxed);
+        }
         // Zeroing costs one more line on the way to each mark, so a short payload is checked instead.
         let forges_mark = |line: usize| {
             // SAFETY: the line is one of this record's.
@@ -299,13 +321,6 @@ impl<S: Space> Burst for Lines<'_, S> {
         let mark = unsafe { self.space.mark(self.offset) }.load(Acquire);
         if mark as u32 != self.stamp || !is_frame_within(mark, ONE_LINE) {
             return false;
-        }
-        // A lone record leaves the next lines alone, since the writer has taken them.
-        if self.offset != self.start {
-            if self.offset == self.start + LINE {
-                (1..READ_AHEAD / LINE).for_each(|line| self.space.fetch(self.offset + line * LINE));
-            }
-            self.space.fetch(self.offset + READ_AHEAD);
         }
         // SAFETY: the line holds the whole record, and its mark was acquired.
         let taken = unsafe { self.space.read(self.offset + MARK, (mark >> 32) as usize, take) };

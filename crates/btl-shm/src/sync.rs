@@ -67,7 +67,10 @@ impl Fences {
     #[inline(always)]
     pub fn often<W: Word>(self) {
         match self {
-            Self::Both => W::fence(),
+            Self::Both => {
+                std::hint::cold_path();
+                W::fence();
+            }
             Self::Rare => atomic::compiler_fence(Ordering::SeqCst),
         }
     }
