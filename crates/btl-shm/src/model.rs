@@ -69,7 +69,11 @@ impl Space for Arc<Lines> {
 /// The first record spans lines 0 and 1, and forges in line 1 the mark that the next lap puts there.
 fn payload(number: usize) -> Vec<u8> {
     let forged = ((LINES + 1) * LINE + 1) as u64 | 8 << 32;
-    if number == 0 { [forged.to_ne_bytes(); 10].concat() } else { vec![number as u8; 8] }
+    match number {
+        0 => [forged.to_ne_bytes(); 10].concat(),
+        1 => vec![1; LINE],
+        _ => vec![number as u8; 8],
+    }
 }
 
 #[test]
@@ -77,7 +81,7 @@ fn records_arrive_whole_and_old_payload_is_no_mark() {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(2);
     model.check(|| {
-        const RECORDS: usize = 6;
+        const RECORDS: usize = 5;
         let space = lines();
         let (mut writer, mut reader) = (Writer::new(space.clone()), Reader::new(space));
         let writing = loom::thread::spawn(move || {
@@ -86,7 +90,10 @@ fn records_arrive_whole_and_old_payload_is_no_mark() {
                     loom::thread::yield_now();
                 }
                 writer.push(Kind::Frame, bytes.len(), |to| to.copy_from_slice(&bytes));
-                writer.take_ahead(bytes.len(), true);
+                // Once, since each further store multiplies the orders to try.
+                if bytes == payload(2) {
+                    writer.take_ahead(2 * LINE, false);
+                }
             }
         });
         let mut expected = (0..RECORDS).map(payload);
