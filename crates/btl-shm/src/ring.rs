@@ -104,7 +104,11 @@ impl Cursor {
     #[inline(always)]
     fn advance(&mut self, bytes: usize, capacity: usize) {
         self.position += bytes as u64;
-        self.offset = if self.offset + bytes == capacity { 0 } else { self.offset + bytes };
+        self.offset += bytes;
+        if self.offset == capacity {
+            std::hint::cold_path();
+            self.offset = 0;
+        }
     }
 }
 
@@ -177,6 +181,7 @@ impl<S: Space> Writer<S> {
         }
         this.store(mark, Release);
         if size == LINE {
+            // Takes the next line, now that the mark does not have to wait for it.
             next.store(0, Relaxed);
         }
         // Zeroing costs one more line on the way to each mark, so a short payload is checked instead.
