@@ -13,7 +13,7 @@ use crate::team::Placement;
 use crate::{Blocks, Reduction};
 
 /// Each rank's share of a segment of an allreduce is at least this long.
-const SEGMENT_SHARE: usize = 64 << 10;
+const SEGMENT_SHARE: usize = 128 << 10;
 /// Bounds the length of a schedule.
 const MOST_SEGMENTS: usize = 1024;
 

@@ -251,7 +251,7 @@ fn a_long_allreduce_on_one_host_is_right_in_every_segment() {
         let mut config = Config::hostile(size as u64);
         config.limits.frame = 8000;
         let (job, rng) = (Job::new(size as u32, size as u32, config, |_| 0), Rng::with_seed(1));
-        let count = 25_013 * size;
+        let count = 50_021 * size;
         let case = &mut Case { rng, job, size, split: size, root: 0, count, in_place, plain: true };
         let (values, sends, receives) = case.operands(count);
         let reduction = case.reduction(&sends[0]);
