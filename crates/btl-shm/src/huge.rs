@@ -18,8 +18,10 @@ const BLOCK: usize = 2 << 20;
 const BREAK_EVEN: u64 = 16 * BLOCK as u64;
 /// A move can fail, or be undone by `munmap`. It is asked for again once the traffic has grown so many times.
 const PATIENCE: u64 = 8;
-/// Moves can be slow, so they get one part in this many of the time since the start.
+/// Moves can be slow, so they get one part in this many of the time.
 const SHARE: u32 = 16;
+/// Only so much past time counts, or one call could spend the savings of an hour.
+const HORIZON: Duration = Duration::from_secs(1);
 /// The most blocks that are remembered.
 const MOST_BLOCKS: usize = 1 << 16;
 /// Linux has it since 6.1, and not every C library names it.
@@ -38,7 +40,7 @@ struct Block {
     due: u64,
 }
 
-/// The traffic through a rank's private memory.
+/// The traffic through memory that is not this rank's own allocation, which peers would map.
 pub struct HugePages {
     /// By address.
     blocks: FxHashMap<usize, Block>,
@@ -64,9 +66,11 @@ impl HugePages {
         for address in (start - start % BLOCK..end).step_by(BLOCK) {
             let block = self.blocks.entry(address).or_insert(Block { traffic: 0, due: BREAK_EVEN });
             block.traffic += ((end - address).min(BLOCK) - start.saturating_sub(address)) as u64;
-            if block.traffic >= block.due && Instant::now() >= self.paid_off {
+            if block.traffic >= block.due
+                && let Some(saved) = Instant::now().checked_duration_since(self.paid_off)
+            {
                 block.due = block.traffic * PATIENCE;
-                self.paid_off += collapse(address) * SHARE;
+                self.paid_off += saved.saturating_sub(HORIZON) + collapse(address) * SHARE;
             }
         }
     }
@@ -109,5 +113,18 @@ mod tests {
     #[test]
     fn a_slow_move_holds_up_the_others() {
         assert_eq!(moves(200, 0, 5 * BLOCK, Duration::from_secs(3600)), [(16, 0)]);
+    }
+
+    #[test]
+    fn a_long_quiet_time_buys_no_long_stall() {
+        let (mut pages, mut moves) = (HugePages::new(), 0);
+        pages.paid_off -= 10 * HORIZON;
+        for _ in 0..BREAK_EVEN / BLOCK as u64 {
+            pages.count_with(0, 5 * BLOCK, |_| {
+                moves += 1;
+                9 * HORIZON / SHARE
+            });
+        }
+        assert_eq!(moves, 1);
     }
 }

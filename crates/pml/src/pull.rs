@@ -176,6 +176,7 @@ impl Pml {
         let pull = self.pull(index);
         let (peer, send, limits) = (pull.peer, pull.offer.start.send, btl.limits(pull.peer));
         if pull.region.is_none() {
+            // Also for a stream, since a get may win once the buffer has been prepared.
             announce(btl, peer, &pull.buffer, len);
             let streams = pull.may_stream
                 && self.paces.choose(index, peer, len, self.requests.fold(index).is_some()) == Way::Stream;
