@@ -14,8 +14,8 @@ use crate::ring::{Kind, ONE_LINE, Reader};
 use crate::shared::RingMemory;
 use crate::sync::Fences;
 
-/// The most records that one poll takes from one ring. A run of one-line frames counts as one, and ends the
-/// poll of its ring once it has filled a batch of credits.
+/// The most records that one poll takes from one ring. What the sink takes as a burst counts as one. A
+/// one-line frame that fills a batch of credits ends the poll of its ring.
 const BURST: usize = 64;
 /// Up to this many rings are watched however quiet they are.
 const ALWAYS_WATCHED: usize = 8;

@@ -91,7 +91,7 @@ fn records_arrive_whole_and_old_payload_is_no_mark() {
                 }
                 writer.push(Kind::Frame, bytes.len(), |to| to.copy_from_slice(&bytes));
                 // Once, since each further store multiplies the orders to try.
-                if bytes == payload(2) {
+                if bytes == payload(3) {
                     writer.take_ahead(2 * LINE, false);
                 }
             }

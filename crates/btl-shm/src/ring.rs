@@ -158,6 +158,7 @@ impl<S: Space> Writer<S> {
             // A waiting reader fetches the later lines of one record, and its prefetcher those of the next.
             if size > LINE { 2 * size } else { 0 }
         } else if offset % STRIDE < size {
+            // The stride after this one gets hints, for the processors that heed them.
             (0..STRIDE).step_by(LINE).for_each(|line| self.space.claim(offset + STRIDE + size + line));
             STRIDE + size
         } else {

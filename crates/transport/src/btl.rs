@@ -113,8 +113,8 @@ pub trait Sink {
     /// A frame, of any alignment. Its content is unchecked.
     fn frame(&mut self, from: Peer, bytes: &[u8]) -> Result<()>;
 
-    /// A quicker way for short frames: takes as many of `burst` as need no rare work. The first that it leaves
-    /// must then go to [`frame`](Self::frame).
+    /// A quicker way for short frames: takes as many of `burst` as need no rare work. If it takes none, the first
+    /// must go to [`frame`](Self::frame).
     #[inline(always)]
     fn burst(&mut self, _from: Peer, _burst: &mut impl Burst) {}
 
