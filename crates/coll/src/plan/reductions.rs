@@ -12,7 +12,8 @@ use crate::scratch::Span;
 use crate::team::Placement;
 use crate::{Blocks, Reduction};
 
-/// Each rank's share of a segment of an allreduce is at least this long.
+/// The most that each rank's share of a segment of an allreduce should be. It is below the eager limit of a
+/// full-size ring, since a rendezvous for each share is slower.
 const SEGMENT_SHARE: usize = 128 << 10;
 /// Bounds the length of a schedule.
 const MOST_SEGMENTS: usize = 1024;
@@ -65,7 +66,7 @@ impl<'a> Planner<'a> {
     /// is still in the cache when it is combined and sent on.
     fn allreduce_in_segments(&mut self, ranks: Ranks, unit: usize, input: Span, out: Span) -> Planned {
         let count = if ranks.one_host {
-            (input.len / (SEGMENT_SHARE * ranks.len)).clamp(1, MOST_SEGMENTS)
+            input.len.div_ceil(SEGMENT_SHARE * ranks.len).clamp(1, MOST_SEGMENTS)
         } else {
             1
         };
