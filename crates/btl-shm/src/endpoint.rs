@@ -152,7 +152,7 @@ impl Btl for Shm {
     fn limits(&mut self, peer: Peer) -> Limits {
         let rma = self.reachable[peer.index()].unwrap_or_else(|| {
             let seat = self.host.seat_of(peer);
-            seat / 2 == self.seat / 2 || (self.config.single_copy && self.can_reach(seat))
+            self.shares_process_with(seat) || (self.config.single_copy && self.can_reach(seat))
         });
         self.reachable[peer.index()] = Some(rma);
         Limits {
@@ -206,9 +206,11 @@ impl Btl for Shm {
     fn deregister(&mut self, _: LocalKey) {}
 
     fn expect_transfer(&mut self, peer: Peer, bytes: Piece) {
-        let is_pinned = self.host.seat_of(peer) / 2 != self.seat / 2
-            && Key::from(&self.heap.key_for(bytes)).segment_len == 0;
-        if self.config.huge_pages && is_pinned {
+        // The kernel pins nothing for a copy within a process, or for memory that peers map.
+        if self.config.huge_pages
+            && !self.shares_process_with(self.host.seat_of(peer))
+            && Key::from(&self.heap.key_for(bytes)).segment_len == 0
+        {
             self.huge_pages.count(bytes);
         }
     }

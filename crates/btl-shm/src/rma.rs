@@ -19,6 +19,11 @@ pub struct Shared {
 }
 
 impl Shm {
+    /// Whether the endpoint at `seat` is one of this process's two.
+    pub(crate) fn shares_process_with(&self, seat: usize) -> bool {
+        seat / 2 == self.seat / 2
+    }
+
     /// Whether the kernel lets this process reach the memory of the one at `seat`.
     pub(crate) fn can_reach(&self, seat: usize) -> bool {
         let (station, mut word) = (self.host.station(seat), 0u64);
@@ -41,7 +46,7 @@ impl Shm {
         let (pid, address) =
             (self.host.station(seat).pid.load(Relaxed), key.address.wrapping_add(remote.offset));
         let len: usize = pieces.iter().map(|piece| piece.len).sum();
-        let mapped = if seat / 2 == self.seat / 2 {
+        let mapped = if self.shares_process_with(seat) {
             Some(std::ptr::with_exposed_provenance_mut(address as usize))
         } else if let Some(view) = self.heap.view(&self.host, self.host.slice(seat), key, false) {
             if remote.offset.saturating_add(len as u64) > view.len as u64 {
