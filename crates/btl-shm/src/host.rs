@@ -23,7 +23,7 @@ use crate::shared::{MAX_RANKS, RingMemory, Station};
 use crate::sync::Fences;
 
 /// Changes with anything that two ranks must agree on, here or in the frames.
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 /// A multiple of every page size.
 const GRAIN: u64 = 64 << 10;
 /// A frame holds this much payload and its headers: small enough that the two sides soon overlap.
@@ -42,6 +42,7 @@ struct Card {
     id: u64,
     slice: u64,
     ring_span: u64,
+    cores: u64,
 }
 
 /// The ranks of one host, and their file.
@@ -129,14 +130,13 @@ impl Deref for OwnStation {
 }
 
 impl Host {
-    /// Makes the file for `neighbours`, in rising order, in a job of `ranks`. They are `dedicated` if each
-    /// has a core.
-    pub fn create(neighbours: Vec<Peer>, ranks: u32, dedicated: bool) -> Result<Self> {
+    /// Makes the file for `neighbours`, in rising order, in a job of `ranks`, on a host with so many `cores`.
+    pub fn create(neighbours: Vec<Peer>, ranks: u32, cores: usize) -> Result<Self> {
         let count = neighbours.len();
         if count > MAX_RANKS {
             return Err(Error::failed(format_args!("{count} ranks on one host; use at most {MAX_RANKS}")));
         }
-        let ring_span = ring_span(count, dedicated);
+        let ring_span = ring_span(count, count <= cores);
         let room = getrlimit(Resource::Fsize)
             .current
             .unwrap_or(u64::MAX)
@@ -146,12 +146,9 @@ impl Host {
         let mut id = [0; 8];
         rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())
             .map_err(|why| socket_error("name", why))?;
-        Self::new(
-            file,
-            Card { version: VERSION, id: u64::from_ne_bytes(id), slice, ring_span },
-            neighbours,
-            ranks,
-        )
+        let card =
+            Card { version: VERSION, id: u64::from_ne_bytes(id), slice, ring_span, cores: cores as u64 };
+        Self::new(file, card, neighbours, ranks)
     }
 
     /// Gets the file from the rank that made it, given its [`card`](Self::card).
@@ -196,6 +193,11 @@ impl Host {
     /// What the other ranks need to [`join`](Self::join).
     pub fn card(&self) -> &[u8] {
         bytemuck::bytes_of(&self.card)
+    }
+
+    /// The cores that the rank that made the file counted. Another's own estimate may differ.
+    pub fn cores(&self) -> usize {
+        self.card.cores as usize
     }
 
     /// Hands the file to every other rank. A caller of another user is dropped.

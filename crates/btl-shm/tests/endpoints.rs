@@ -6,7 +6,8 @@ use weft_btl_shm::{Config, Host, Shm};
 use weft_transport::{Access, Btl, Peer, Piece, conformance};
 
 fn open(ranks: u32, config: Config) -> Vec<Shm> {
-    let host = Arc::new(Host::create((0..ranks).map(Peer).collect(), ranks, config.dedicated).unwrap());
+    let cores = if config.dedicated { ranks as usize } else { 1 };
+    let host = Arc::new(Host::create((0..ranks).map(Peer).collect(), ranks, cores).unwrap());
     (0..2 * ranks).map(|me| Shm::open(host.clone(), Peer(me), config).unwrap()).collect()
 }
 
@@ -52,11 +53,12 @@ fn allocated_memory_maps_and_comes_back_zeroed() {
 #[test]
 fn the_file_is_handed_over_and_another_version_is_refused() {
     let neighbours = vec![Peer(0), Peer(1)];
-    let host = Host::create(neighbours.clone(), 2, true).unwrap();
+    let host = Host::create(neighbours.clone(), 2, 5).unwrap();
     let (invitation, mut card) = (host.invite().unwrap(), host.card().to_vec());
     std::thread::scope(|scope| {
         scope.spawn(|| host.admit(invitation).unwrap());
-        assert_eq!(Host::join(&card, neighbours.clone(), 2).unwrap().card(), card);
+        let joined = Host::join(&card, neighbours.clone(), 2).unwrap();
+        assert_eq!((joined.card(), joined.cores()), (&card[..], 5));
     });
     card[0] ^= 1;
     assert!(Host::join(&card, neighbours, 2).err().unwrap().to_string().contains("different versions"));

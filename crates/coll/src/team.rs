@@ -21,6 +21,7 @@ pub(crate) const NOTICE: u32 = 1 << 30;
 pub struct Members {
     pub(crate) peers: Rc<[Peer]>,
     pub(crate) placement: Placement,
+    pub(crate) cores: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -46,8 +47,9 @@ pub(crate) struct Hosts {
 }
 
 impl Members {
-    /// `peers` in rank order. All members must get the same grouping from `host`.
-    pub fn new(peers: Rc<[Peer]>, host: impl Fn(Peer) -> u32) -> Self {
+    /// `peers` in rank order. All members must get the same grouping from `host`, and those of one host
+    /// must give the same number of `cores` for it, or none.
+    pub fn new(peers: Rc<[Peer]>, host: impl Fn(Peer) -> u32, cores: Option<usize>) -> Self {
         let mut numbers = HashMap::new();
         let mut number = |&peer| {
             let next = numbers.len();
@@ -66,7 +68,7 @@ impl Members {
                 Placement::Mixed(Box::new(Hosts { in_order: of.is_sorted(), of, ranks, starts, leaders }))
             }
         };
-        Self { peers, placement }
+        Self { peers, placement, cores }
     }
 }
 

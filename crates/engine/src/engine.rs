@@ -46,6 +46,7 @@ pub struct Engine {
     pub(crate) gate: ManuallyDrop<Entered>,
     core: RefCell<Core>,
     pub(crate) patience: Patience,
+    pub(crate) cores: Option<usize>,
     pub(crate) tasks: RefCell<VecDeque<Rc<dyn Task>>>,
     /// Whether anything has happened since a wait last looked.
     pub(crate) stirred: Cell<bool>,
@@ -139,6 +140,7 @@ impl Engine {
                 osc: Osc::new(Peer(job.rank()), job.size()),
             }),
             patience: runtime.patience,
+            cores: runtime.cores,
             tasks: RefCell::default(),
             stirred: Cell::new(false),
             stalls: Cell::new(0),

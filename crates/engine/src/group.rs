@@ -72,7 +72,8 @@ impl Group {
     }
 
     pub(crate) fn members(&self, engine: &Engine) -> Rc<Members> {
-        let place = || Rc::new(Members::new(self.0.peers.clone(), |peer| engine.job().host_of(peer.0)));
+        let host = |peer: Peer| engine.job().host_of(peer.0);
+        let place = || Rc::new(Members::new(self.0.peers.clone(), host, engine.cores));
         self.0.members.get_or_init(place).clone()
     }
 

@@ -22,6 +22,8 @@ pub struct Runtime {
     pub service: Router,
     /// How its waits should behave.
     pub patience: Patience,
+    /// The cores of its host, as all ranks there count them. They agree through shared memory, or not at all.
+    pub cores: Option<usize>,
     /// What the environment asks for.
     pub settings: Settings,
 }
@@ -36,14 +38,16 @@ impl Runtime {
         let (me, ranks) = (Peer(job.rank()), job.size());
         let on_my_host = |&rank: &u32| job.host_of(rank) == job.host_of(me.0);
         let on_host: Vec<_> = (0..ranks).filter(on_my_host).map(Peer).collect();
-        let dedicated = on_host.len() <= job.cores();
+        let cores = job.cores();
+        let dedicated = on_host.len() <= cores;
         // A rank always reaches itself through shared memory.
         let neighbours = if settings.btls.shm { on_host.clone() } else { vec![me] };
         let needs_network = neighbours.len() < ranks as usize;
         let networks = needs_network.then(|| network::open(job, &settings, &neighbours)).transpose()?;
         let [own_network, service_network] = networks.map_or([None, None], |networks| networks.map(Some));
 
-        let host = Arc::new(share_host(job, &neighbours, dedicated)?);
+        let host = Arc::new(share_host(job, &neighbours, cores)?);
+        let agreed_cores = settings.btls.shm.then(|| host.cores());
         let config = weft_btl_shm::Config {
             dedicated,
             single_copy: settings.single_copy,
@@ -68,6 +72,7 @@ impl Runtime {
             endpoint: Router::new(own, own_network, &neighbours, ranks),
             service: Router::new(service, service_network, &neighbours, ranks),
             patience: if dedicated { Patience::DEDICATED } else { Patience::CROWDED },
+            cores: agreed_cores,
             settings,
         })
     }
@@ -86,14 +91,14 @@ fn spread(nth: usize) {
 }
 
 /// Gives `neighbours` one file, made by the first of them. Every rank of the job takes part.
-fn share_host(job: &Job, neighbours: &[Peer], dedicated: bool) -> Result<Host> {
+fn share_host(job: &Job, neighbours: &[Peer], cores: usize) -> Result<Host> {
     const KEY: &str = "shm";
     if neighbours[0].0 != job.rank() {
         job.fence().map_err(Error::failed)?;
         let card = job.lookup(neighbours[0].0, KEY).map_err(Error::failed)?;
         return Host::join(&card, neighbours.to_vec(), job.size());
     }
-    let host = Host::create(neighbours.to_vec(), job.size(), dedicated)?;
+    let host = Host::create(neighbours.to_vec(), job.size(), cores)?;
     let invitation = (neighbours.len() > 1).then(|| host.invite()).transpose()?;
     job.publish(KEY, host.card()).and_then(|()| job.fence()).map_err(Error::failed)?;
     invitation.map_or(Ok(()), |invitation| host.admit(invitation))?;

@@ -1,8 +1,10 @@
 //! Turns a collective into steps.
 //!
-//! Every choice of algorithm depends only on what all ranks agree on: the members, and the packed sizes.
+//! Every choice of algorithm depends only on what all ranks agree on: the members, their hosts and cores,
+//! and the packed sizes.
 
 mod circulant;
+mod crowd;
 mod exchange;
 mod inter;
 mod ranks;

@@ -18,6 +18,8 @@ pub(super) struct Ranks<'a> {
     /// This rank's number.
     pub me: usize,
     pub one_host: bool,
+    /// The cores of the host, if these are the whole group and on one.
+    pub cores: Option<usize>,
 }
 
 /// The two levels of a team that has several ranks on some hosts.
@@ -32,7 +34,8 @@ impl<'a> Ranks<'a> {
     #[inline]
     pub fn all(team: &Team) -> Self {
         let one_host = matches!(team.local.placement, Placement::OneHost);
-        Self { list: None, first: None, turn: 0, len: team.size(), me: team.rank as usize, one_host }
+        let cores = team.local.cores.filter(|_| one_host);
+        Self { list: None, first: None, turn: 0, len: team.size(), me: team.rank as usize, one_host, cores }
     }
 
     /// The root leads its host, and the lowest rank each other.
@@ -45,6 +48,7 @@ impl<'a> Ranks<'a> {
             len: list.len(),
             me,
             one_host,
+            cores: None,
         };
         let neighbours = &hosts.ranks[hosts.starts[here]..hosts.starts[here + 1]];
         let place = |rank| neighbours.partition_point(|&other| other < rank);
@@ -87,6 +91,19 @@ pub(super) enum Shares {
 impl Shares {
     pub fn equal(shares: usize, size: usize) -> Self {
         Self::Even { unit: size, units: shares, shares }
+    }
+
+    /// So many `bytes`, cut between elements of `unit` bytes.
+    pub fn even(bytes: usize, unit: usize, shares: usize) -> Self {
+        Self::Even { unit, units: bytes / unit, shares }
+    }
+
+    /// As few [even](Self::even) shares as are about `longest` bytes or less, and their number.
+    pub fn segments(bytes: usize, unit: usize, longest: usize) -> (usize, Self) {
+        /// Bounds the length of a schedule.
+        const MOST: usize = 1024;
+        let count = bytes.div_ceil(longest).clamp(1, MOST);
+        (count, Self::even(bytes, unit, count))
     }
 
     pub fn listed(sizes: impl Iterator<Item = usize>) -> Self {

@@ -7,7 +7,7 @@
 use weft_datatype::Buffer;
 
 use super::ranks::{Levels, Ranks, Shares};
-use super::{LARGE, Planned, Planner, TINY};
+use super::{LARGE, Planned, Planner, TINY, crowd};
 use crate::scratch::Span;
 use crate::team::Placement;
 use crate::{Blocks, Reduction};
@@ -15,8 +15,6 @@ use crate::{Blocks, Reduction};
 /// The most that each rank's share of a segment of an allreduce should be. It is below the eager limit of a
 /// full-size ring, since a rendezvous for each share is slower.
 const SEGMENT_SHARE: usize = 128 << 10;
-/// Bounds the length of a schedule.
-const MOST_SEGMENTS: usize = 1024;
 
 impl<'a> Planner<'a> {
     fn is_ordered(&self) -> bool {
@@ -30,11 +28,17 @@ impl<'a> Planner<'a> {
         (hosts.in_order || !self.is_ordered()).then(|| Ranks::levels(hosts, self.team.rank, root))
     }
 
-    /// The size of an element, if a vector of this size should be cut into shares.
+    /// The size of an element, if vectors may be cut into shares.
+    #[inline]
+    fn element(&self) -> Option<usize> {
+        let Some(Reduction::Kernel(kernel)) = self.reduction else { return None };
+        Some(kernel.basic().size())
+    }
+
+    /// The size of an element, if a vector of this size should be cut into a share for each rank.
     #[inline]
     fn unit(&self, ranks: &Ranks, bytes: usize) -> Option<usize> {
-        let Some(Reduction::Kernel(kernel)) = self.reduction.filter(|_| bytes >= LARGE) else { return None };
-        (ranks.len > 1).then(|| kernel.basic().size())
+        self.element().filter(|_| bytes >= LARGE && ranks.len > 1)
     }
 
     #[inline]
@@ -51,28 +55,42 @@ impl<'a> Planner<'a> {
     }
 
     fn allreduce_among(&mut self, ranks: &Ranks, input: Span, out: Span) -> Planned {
-        if let Some(unit) = self.unit(ranks, input.len) {
-            self.allreduce_in_segments(*ranks, unit, input, out)?;
-        } else if ranks.one_host && ranks.len > 2 && input.len <= TINY {
+        if ranks.one_host && ranks.len > 2 && input.len <= TINY {
+            if ranks.len == 3 {
+                return self.allreduce_of_three(ranks, input, out);
+            }
             self.tree_reduce(*ranks, input, Some(out))?;
             self.bcast_among(*ranks, out);
+            Ok(())
+        } else if let Some((owners, unit)) = crowd::owners(ranks, input.len).zip(self.element()) {
+            self.allreduce_by_owners(ranks, owners, unit, [input, out])
+        } else if let Some(unit) = self.unit(ranks, input.len) {
+            self.allreduce_in_segments(*ranks, unit, input, out)
         } else {
-            self.butterfly(ranks, input, out)?;
+            self.butterfly(ranks, input, out)
         }
-        Ok(())
+    }
+
+    /// Each sends to both others: one hop where a tree takes two, for two more messages.
+    fn allreduce_of_three(&mut self, ranks: &Ranks, input: Span, out: Span) -> Planned {
+        let (others, mut operands) = ([1, 2].map(|step| ranks.wrap(ranks.me + step)), [input; 3]);
+        others.iter().for_each(|&other| self.send(ranks.rank(other), input));
+        for &other in others.iter().rev() {
+            operands[other] = self.scratch.take(input.len)?;
+            self.receive(ranks.rank(other), operands[other]);
+        }
+        self.wait();
+        let partial = self.scratch.take(input.len)?;
+        self.combine(operands[0], operands[1], partial)?;
+        self.combine(partial, operands[2], out)
     }
 
     /// A reduce-scatter and an allgather. On one host they take a segment at a time, so that what has arrived
     /// is still in the cache when it is combined and sent on.
     fn allreduce_in_segments(&mut self, ranks: Ranks, unit: usize, input: Span, out: Span) -> Planned {
-        let count = if ranks.one_host {
-            input.len.div_ceil(SEGMENT_SHARE * ranks.len).clamp(1, MOST_SEGMENTS)
-        } else {
-            1
-        };
-        let segments = Shares::Even { unit, units: input.len / unit, shares: count };
-        let shares =
-            |segment| Shares::Even { unit, units: segments.of(segment).len() / unit, shares: ranks.len };
+        let longest = if ranks.one_host { SEGMENT_SHARE * ranks.len } else { usize::MAX };
+        let (count, segments) = Shares::segments(input.len, unit, longest);
+        let shares = |segment| Shares::even(segments.of(segment).len(), unit, ranks.len);
         // The first segment is the longest.
         let spare = self.spare_for_halving(ranks, &shares(0), input == out)?;
         for segment in 0..count {
@@ -152,7 +170,7 @@ impl<'a> Planner<'a> {
         let Some(unit) = self.unit(&ranks, input.len).filter(|_| ranks.len > 2) else {
             return self.tree_reduce(ranks, input, out);
         };
-        let shares = Shares::Even { unit, units: input.len / unit, shares: ranks.len };
+        let shares = Shares::even(input.len, unit, ranks.len);
         let work = out.map_or_else(|| self.scratch.take(input.len), Ok)?;
         self.halve(ranks, &shares, input, work)?;
         let tree = super::tree::Tree::new(ranks, input.len);

@@ -55,7 +55,7 @@ impl Planner<'_> {
         if !is_cut(ranks.len, data.len) {
             return self.descend(tree, data, |_| data);
         }
-        let shares = Shares::Even { unit: 1, units: data.len, shares: ranks.len };
+        let shares = Shares::even(data.len, 1, ranks.len);
         self.tree_scatter(tree, data.slice(shares.bytes(tree.subtree())), &shares);
         self.wait();
         self.double(ranks, &shares, data, true);

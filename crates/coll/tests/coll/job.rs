@@ -39,8 +39,18 @@ pub fn predefined(op: Op, basic: Basic) -> Reduction<'static> {
 impl Job {
     /// One group of `size` ranks, or two if `split` is less than `size`.
     pub fn new(size: u32, split: u32, config: Config, host: impl Fn(u32) -> u32) -> Self {
+        Self::on_cores(None, size, split, config, host)
+    }
+
+    pub fn on_cores(
+        cores: Option<usize>,
+        size: u32,
+        split: u32,
+        config: Config,
+        host: impl Fn(u32) -> u32,
+    ) -> Self {
         let peers = [0..split, split..size].map(|ranks| ranks.map(Peer).collect::<Rc<[_]>>());
-        let groups = peers.clone().map(|peers| Rc::new(Members::new(peers, |peer| host(peer.0))));
+        let groups = peers.clone().map(|peers| Rc::new(Members::new(peers, |peer| host(peer.0), cores)));
         let rank = |(me, btl)| {
             let side = usize::from(me >= split);
             let remote = (split < size).then(|| peers[1 - side].clone());

@@ -48,7 +48,8 @@ fn every_rank_of_an_allreduce_learns_of_any_difference() {
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);
         let (size, width) = (rng.u32(2..14), rng.u32(1..14));
-        let mut job = Job::new(size, size, Config::hostile(seed), |rank| rank / width);
+        let cores = Some(rng.usize(1..7));
+        let mut job = Job::on_cores(cores, size, size, Config::hostile(seed), |rank| rank / width);
         let usual = Call { count: [1, 200, 4096][rng.usize(..3)], ..ALLREDUCE };
         let (unusual, differences): (_, &[_]) = match seed % 5 {
             0 => (Call { kind: Kind::Barrier, ..usual }, &[Difference::Kind]),

@@ -31,7 +31,8 @@ fn cases(counts: &[usize], two_groups: bool, check: impl Fn(&mut Case)) {
         config.limits.frame = if count > 100 { 8000 } else { config.limits.frame };
         let (placement, width) = (rng.u8(..4), rng.u32(2..7));
         let host = |rank| [0, rank, rank / width, rank % width][placement as usize];
-        let job = Job::new(size as u32, split as u32, config, host);
+        let cores = Some(rng.usize(..6)).filter(|&cores| cores > 0);
+        let job = Job::on_cores(cores, size as u32, split as u32, config, host);
         let (root, in_place, plain) = (rng.usize(..size), split == size && rng.bool(), rng.bool());
         println!("seed {seed}: {size} ranks, split {split}, placement {placement}, count {count}");
         let mut case = Case { rng, job, size, split, root, count, in_place, plain };
@@ -142,6 +143,19 @@ impl Case {
             |sum: Vec<u64>, next: &Vec<u64>| sum.iter().zip(next).map(|(&a, &b)| combine(a, b)).collect();
         values[1..].iter().fold(values[0].clone(), step)
     }
+
+    fn allreduce(&mut self) {
+        let (values, sends, receives) = self.operands(self.count);
+        let (reduction, in_place) = (self.reduction(&sends[0]), self.in_place);
+        self.job.run(Kind::Allreduce, |me| Collective::Allreduce {
+            send: (!in_place).then(|| sends[me].all()),
+            receive: receives[me].all(),
+            reduction,
+        });
+        let sums = [self.split, 0].map(|me| self.fold(&values[self.partners(me)]));
+        (0..self.size).for_each(|me| assert!(receives[me].values() == sums[usize::from(me < self.split)]));
+        assert!(sends.iter().map(Vector::values).eq(values));
+    }
 }
 
 #[test]
@@ -231,37 +245,32 @@ fn reduce_and_allreduce() {
         });
         assert!(receives[root].values() == case.fold(&values[case.partners(root)]));
         assert!(sends.iter().map(Vector::values).eq(values));
-
-        let (values, sends, receives) = case.operands(case.count);
-        let reduction = case.reduction(&sends[0]);
-        case.job.run(Kind::Allreduce, |me| Collective::Allreduce {
-            send: (!in_place).then(|| sends[me].all()),
-            receive: receives[me].all(),
-            reduction,
-        });
-        let sums = [case.split, 0].map(|me| case.fold(&values[case.partners(me)]));
-        (0..case.size).for_each(|me| assert!(receives[me].values() == sums[usize::from(me < case.split)]));
-        assert!(sends.iter().map(Vector::values).eq(values));
+        case.allreduce();
     });
 }
 
 #[test]
 fn a_long_allreduce_on_one_host_is_right_in_every_segment() {
-    for (size, in_place) in [(2, false), (2, true), (3, false), (5, true)] {
+    let jobs = [(2, 2), (3, 3), (5, 5), (3, 1), (3, 2), (6, 3), (6, 5)];
+    for ((size, cores), in_place) in jobs.into_iter().flat_map(|job| [(job, false), (job, true)]) {
         let mut config = Config::hostile(size as u64);
         config.limits.frame = 8000;
-        let (job, rng) = (Job::new(size as u32, size as u32, config, |_| 0), Rng::with_seed(1));
-        let count = 50_021 * size;
-        let case = &mut Case { rng, job, size, split: size, root: 0, count, in_place, plain: true };
-        let (values, sends, receives) = case.operands(count);
-        let reduction = case.reduction(&sends[0]);
-        case.job.run(Kind::Allreduce, |me| Collective::Allreduce {
-            send: (!in_place).then(|| sends[me].all()),
-            receive: receives[me].all(),
-            reduction,
-        });
-        let sum = case.fold(&values);
-        assert!(receives.iter().all(|receive| receive.values() == sum));
+        let job = Job::on_cores(Some(cores), size as u32, size as u32, config, |_| 0);
+        let (rng, count) = (Rng::with_seed(1), 70_001 * cores);
+        Case { rng, job, size, split: size, root: 0, count, in_place, plain: true }.allreduce();
+    }
+}
+
+#[test]
+fn an_allreduce_is_right_on_any_number_of_cores() {
+    for (size, cores) in (3..8).flat_map(|size| (1..=size).map(move |cores| (size, cores))) {
+        for (seed, count) in (0..16).zip([1, 65, 2049, 7001].into_iter().cycle()) {
+            let mut config = Config::hostile(seed);
+            config.limits.frame = 8000;
+            let job = Job::on_cores(Some(cores), size as u32, size as u32, config, |_| 0);
+            let (rng, in_place, plain) = (Rng::with_seed(seed), seed & 4 == 0, seed & 8 == 0);
+            Case { rng, job, size, split: size, root: 0, count, in_place, plain }.allreduce();
+        }
     }
 }
 
