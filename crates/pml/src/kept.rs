@@ -107,10 +107,13 @@ impl Pml {
     #[inline(never)]
     pub(crate) fn hand_over(&mut self, slot: u32, index: u32) {
         let &mut (envelope, Message { from, len, send, tiny, .. }) = self.unexpected.get(slot);
-        match self.discard(slot).as_deref() {
+        match self.discard(slot).map(|body| *body) {
             None => self.begin(index, from, envelope, len, send, &tiny[..len]),
-            Some(Body::Eager(bytes)) => self.begin(index, from, envelope, len, send, bytes),
-            Some(Body::Offered(offer)) => self.accept(index, from, offer, true),
+            Some(Body::Eager(bytes)) => {
+                self.begin(index, from, envelope, len, send, &bytes);
+                self.spares.keep(bytes);
+            }
+            Some(Body::Offered(offer)) => self.accept(index, from, &offer, true),
         }
     }
 
@@ -140,7 +143,7 @@ impl Pml {
     #[inline(never)]
     fn keep_long(&mut self, slot: u32, bytes: &[u8]) {
         let message = &mut self.unexpected.get(slot).1;
-        message.body = Some(Box::new(Body::Eager(Vec::with_capacity(message.len))));
+        message.body = Some(Box::new(Body::Eager(self.spares.take(message.len))));
         message.extend(bytes);
         if bytes.len() < message.len {
             let arriving = Arriving { target: Target::Message(slot), at: bytes.len(), len: message.len };

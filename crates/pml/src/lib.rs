@@ -23,6 +23,7 @@ mod receive;
 mod request;
 mod send;
 mod short;
+mod spares;
 mod wire;
 
 use std::collections::VecDeque;
@@ -43,6 +44,7 @@ use matching::{Posted, Unexpected};
 use pace::Paces;
 use receive::Arriving;
 use request::Requests;
+use spares::Spares;
 use wire::Control;
 
 /// The unexpected payload that a rank holds before it asks senders to wait for their receives.
@@ -53,6 +55,7 @@ pub struct Pml {
     requests: Requests,
     posted: Posted,
     unexpected: Unexpected<Message>,
+    spares: Spares,
     lanes: Vec<Lane>,
     /// Sends that wait for room, in order.
     outboxes: FxHashMap<Peer, VecDeque<u32>>,
@@ -86,6 +89,7 @@ impl Pml {
             requests: Requests::default(),
             posted: Posted::default(),
             unexpected: Unexpected::default(),
+            spares: Spares::default(),
             lanes: vec![Lane::default(); ranks as usize],
             outboxes: FxHashMap::default(),
             arriving: FxHashMap::default(),
