@@ -3,6 +3,7 @@
 //! A line of a ring crosses between the cores twice for each use: to the reader with the data, and back
 //! when the writer stores to it again. A *parcel* stays with its reader, which fills it for its own next
 //! long frame while the lines are still in its cache. So traffic that flows both ways crosses once.
+//! That holds only for the lines that were read, so a frame gets a parcel that last brought about as many.
 //!
 //! Only its holder touches a parcel. A record in the ring hands it over, and that record's release orders
 //! the old holder's loads and stores before the new one's. Parcels are never asked back: an endpoint that
@@ -14,6 +15,8 @@ use weft_transport::Mapping;
 use crate::ring::LINE;
 
 const SPARE: usize = 8 * LINE;
+/// A frame has its pick of this many parcels, the warmest. An eager message has fewer frames.
+const CHOICE: usize = 16;
 
 /// The record that hands a parcel over.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -28,8 +31,8 @@ pub struct Parcels {
     mapping: Mapping,
     size: usize,
     count: usize,
-    /// The warmest is last.
-    held: Vec<u32>,
+    /// Each with the length that it last brought. The warmest is last.
+    held: Vec<Label>,
 }
 
 impl Parcels {
@@ -41,7 +44,7 @@ impl Parcels {
         let count = mapping.piece().len / size;
         let half = count as u32 / 2;
         let held = if own_seat <= other_seat { 0..half } else { half..count as u32 };
-        Self { mapping, size, count, held: held.rev().collect() }
+        Self { mapping, size, count, held: held.rev().map(|index| Label { index, len: 0 }).collect() }
     }
 
     pub fn any_held(&self) -> bool {
@@ -55,10 +58,22 @@ impl Parcels {
         (index < self.count && len <= self.size).then_some(std::ptr::slice_from_raw_parts_mut(start, len))
     }
 
+    /// Takes out the parcel that suits a frame of `len` bytes best.
+    #[inline(always)]
+    fn pick(&mut self, len: usize) -> u32 {
+        let misfit = |label: &Label| (label.len as usize).abs_diff(len) / LINE;
+        if let Some(warmest) = self.held.pop_if(|label| misfit(label) == 0) {
+            return warmest.index;
+        }
+        let choice = self.held.iter().enumerate().rev().take(CHOICE);
+        let (place, _) = choice.min_by_key(|(_, label)| misfit(label)).expect("a parcel is held");
+        self.held.remove(place).index
+    }
+
     /// Fills a parcel that [is held](Self::any_held), and gives it up.
     #[inline(always)]
     pub fn fill(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Label {
-        let label = Label { index: self.held.pop().expect("a parcel is held"), len: len as u32 };
+        let label = Label { index: self.pick(len), len: len as u32 };
         // SAFETY: the bytes are in the mapping, and the parcel was this endpoint's until now.
         fill(unsafe { &mut *self.bytes(label).expect("a frame within the limit") });
         label
@@ -75,7 +90,7 @@ impl Parcels {
     /// Keeps a parcel whose frame has been read.
     #[inline(always)]
     pub fn keep(&mut self, label: Label) {
-        self.held.push(label.index);
+        self.held.push(label);
     }
 }
 
@@ -100,5 +115,15 @@ mod tests {
         for bad in [Label { index: 4, len: 1 }, Label { index: 0, len: 1025 }] {
             assert!(b.open(bytemuck::bytes_of(&bad)).is_none());
         }
+    }
+
+    #[test]
+    fn each_frame_gets_the_parcel_that_brought_one_most_like_it() {
+        let segment = Segment::private(16 << 10).unwrap();
+        let mut parcels = Parcels::new(Mapping::new(segment.backing().0, 0, 16 << 10).unwrap(), 1500, 0, 2);
+        for (index, len) in [(4, 1500), (5, 1490), (6, 900), (7, 600)] {
+            parcels.keep(Label { index, len });
+        }
+        assert_eq!([1500, 1400, 800, 100, 600].map(|len| parcels.fill(len, |_| ()).index), [5, 4, 6, 0, 7]);
     }
 }
