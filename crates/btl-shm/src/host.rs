@@ -83,7 +83,7 @@ fn is_same_user(socket: &OwnedFd) -> bool {
 /// that take turns in one cache.
 fn ring_span(neighbours: usize, dedicated: bool) -> u64 {
     let span = match (neighbours, dedicated) {
-        (..=16, true) | (..=4, false) => 256 << 10,
+        (..=16, true) | (..=8, false) => 256 << 10,
         (..=64, _) => 64 << 10,
         _ => 32 << 10,
     };

@@ -11,8 +11,9 @@ use crate::scratch::Span;
 const MOST_CORES: usize = 8;
 /// A shorter share saves less than its messages cost.
 const LEAST_SHARE: usize = 8 << 10;
-/// The most that an owner takes of one segment. Each segment costs every rank a turn.
-const SEGMENT_SHARE: usize = 256 << 10;
+/// The most that an owner takes of one segment. Each segment costs every rank a turn, but a share beyond
+/// the eager limit of a full-size ring would cost more.
+const SEGMENT_SHARE: usize = 184 << 10;
 
 /// How many of `ranks` should own a share of so many bytes, if they are a crowd.
 pub(super) fn owners(ranks: &Ranks, bytes: usize) -> Option<usize> {
