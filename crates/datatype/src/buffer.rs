@@ -3,9 +3,10 @@
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 
+use crate::bytes::{copy_arrived, copy_run, expect};
 use crate::layout::{Copier, Layout};
 use crate::typemap::{add, steps};
-use crate::{Datatype, Error, copy_run};
+use crate::{Datatype, Error};
 
 /// Between two scattered buffers, runs this long are copied directly and shorter ones through a stage.
 const DIRECT_RUN: usize = 512;
@@ -142,7 +143,7 @@ impl Buffer {
             match &self.datatype {
                 _ if len == 0 => {}
                 None if PACK => copy_run(at, packed, len),
-                None => copy_run(packed, at, len),
+                None => copy_arrived(packed, at, len),
                 Some(datatype) => self.copy_scattered(datatype, offset, packed, len, PACK),
             }
         }
@@ -162,6 +163,9 @@ impl Buffer {
         pack: bool,
     ) {
         let (instances, bytes) = (datatype.instances(), offset..offset + len);
+        if !pack {
+            expect(packed, len);
+        }
         // SAFETY: the caller's promise, and the constructor's contract.
         let _ = unsafe {
             match pack {

@@ -1,22 +1,46 @@
 //! Copies of whole runs, and hints to the cache.
 
-/// From this length on, a run is swept in two halves at once. The processor then fetches ahead in both,
-/// and so waits less for lines that another core holds.
-pub(crate) const WORTH_HALVING: usize = 8 << 10;
-
 /// As [`std::ptr::copy`].
 ///
 /// # Safety
 /// `from` is readable and `to` writable for `len` bytes.
 #[inline(always)]
-pub unsafe fn copy_run(from: *const u8, to: *mut u8, len: usize) {
+pub(crate) unsafe fn copy_run(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { copy::<false>(from, to, len) }
+}
+
+/// As [`std::ptr::copy`], for bytes that another core or a NIC has just written.
+///
+/// # Safety
+/// `from` is readable and `to` writable for `len` bytes.
+#[inline(always)]
+pub unsafe fn copy_arrived(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { copy::<true>(from, to, len) }
+}
+
+/// # Safety
+/// As for [`copy_run`].
+#[inline(always)]
+unsafe fn copy<const ARRIVED: bool>(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     if from.addr().abs_diff(to.addr()) >= len && x86::loops_better(len) {
         // SAFETY: the caller's promise, and the conditions just checked.
-        return unsafe { x86::copy(from, to, len) };
+        return unsafe { x86::copy::<ARRIVED>(from, to, len) };
     }
     // SAFETY: the caller's promise.
     unsafe { std::ptr::copy(from, to, len) }
+}
+
+/// Says that `len` bytes that have [arrived](copy_arrived) are about to be read from `start` on.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn expect(start: *const u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if x86::loops_better(len) {
+        x86::summon_lead(start, len);
+    }
 }
 
 /// Copies `count` runs of `len` bytes, `stride` apart from `memory` on, to consecutive bytes at `packed` if
@@ -61,11 +85,16 @@ pub(crate) fn prefetch(address: *const u8) {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::{__cpuid, __m256i, _mm256_loadu_si256, _mm256_storeu_si256};
+    use std::arch::x86_64::{
+        __cpuid, __m256i, _MM_HINT_T1, _mm_prefetch, _mm256_loadu_si256, _mm256_storeu_si256,
+    };
     use std::sync::LazyLock;
 
     const VECTOR: usize = size_of::<__m256i>();
-    const STEP: usize = 4 * VECTOR;
+    const LINE: usize = 64;
+    const STEP: usize = 2 * LINE;
+    /// How far ahead of a copy the lines of an arrival are asked for.
+    const LEAD: usize = 6 << 10;
 
     /// The C library copies with `rep movsb`, which on AMD's processors takes up to eight times as long as
     /// a loop when the lines are in another core's cache. It is left the shortest runs and the longest.
@@ -76,23 +105,34 @@ mod x86 {
         (2 * STEP..=1 << 20).contains(&len) && *IS_AMD
     }
 
+    /// Asks for a line to be brought as far as the second cache. That one waits for many more lines at once
+    /// than the first, through which a load goes.
+    #[inline(always)]
+    fn summon(address: *const u8) {
+        // SAFETY: a prefetch is a hint, and never faults.
+        unsafe { _mm_prefetch(address.cast(), _MM_HINT_T1) }
+    }
+
+    /// [Summons](summon) the first [`LEAD`] of `len` bytes.
+    #[inline(always)]
+    pub fn summon_lead(start: *const u8, len: usize) {
+        (0..len.min(LEAD)).step_by(LINE).for_each(|at| summon(start.wrapping_add(at)));
+    }
+
     /// # Safety
     /// The two ranges are valid and apart, and a [loop is better](loops_better) for them.
     #[target_feature(enable = "avx2")]
-    pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-        // SAFETY: the caller's promise; the halves end at least a vector before `len`.
-        unsafe {
-            if len < super::WORTH_HALVING {
-                return sweep(from, to, len, |_| ());
-            }
-            let start = first_vector(from, to);
-            let half = (len - 2 * VECTOR) / (2 * STEP) * STEP;
-            for at in (start..start + half).step_by(STEP) {
-                step(from.add(at), to.add(at));
-                step(from.add(at + half), to.add(at + half));
-            }
-            last_vectors(from, to, start + 2 * half, len);
+    pub unsafe fn copy<const ARRIVED: bool>(from: *const u8, to: *mut u8, len: usize) {
+        if ARRIVED {
+            summon_lead(from, len);
         }
+        // Nothing past the end is asked for, since the other core may be writing it.
+        let keep_lead = |at: usize| {
+            let lines = [at + LEAD, at + LEAD + LINE].into_iter().filter(|&line| ARRIVED && line < len);
+            lines.for_each(|line| summon(from.wrapping_add(line)));
+        };
+        // SAFETY: the caller's promise.
+        unsafe { sweep(from, to, len, keep_lead) }
     }
 
     /// Copies from the first of each three addresses to the second, and fetches the third meanwhile.
@@ -110,7 +150,7 @@ mod x86 {
             // SAFETY: the caller's promise.
             unsafe {
                 sweep(from, to, len, |at| {
-                    [0, STEP / 2].into_iter().for_each(|line| super::prefetch(next.wrapping_add(at + line)))
+                    [0, LINE].into_iter().for_each(|line| super::prefetch(next.wrapping_add(at + line)))
                 })
             }
         }
@@ -184,12 +224,13 @@ mod tests {
     fn a_run_is_copied_exactly_at_any_alignment_and_overlap() {
         let original: Vec<_> = (0..18_000u32).map(|i| (i * 7 + i / 256) as u8).collect();
         for (from, to) in (0..70).flat_map(|skew| [(3, 9000 + skew), (9000 + skew, 5), (100, 70 + skew)]) {
-            for len in (250..390).chain(super::WORTH_HALVING - 2..super::WORTH_HALVING + 330) {
+            for len in (250..390).chain(8190..8330) {
                 let (mut bytes, mut expected) = (original.clone(), original.clone());
                 expected.copy_within(from..from + len, to);
                 let start = bytes.as_mut_ptr();
+                let copy = if (from + to) % 2 == 0 { super::copy_run } else { super::copy_arrived };
                 // SAFETY: both ranges lie in the vector.
-                unsafe { super::copy_run(start.add(from), start.add(to), len) };
+                unsafe { copy(start.add(from), start.add(to), len) };
                 assert!(bytes == expected, "{len} bytes from {from} to {to}");
             }
         }

@@ -25,7 +25,7 @@ mod typemap;
 pub use array::{Darray, Dimension, Distribution, Order, Subarray};
 pub use basic::{Basic, Class};
 pub use buffer::Buffer;
-pub use bytes::copy_run;
+pub use bytes::copy_arrived;
 pub use constructor::{Constructor, Kind, Marker};
 pub use datatype::{Datatype, MAX_DEPTH};
 pub use error::Error;

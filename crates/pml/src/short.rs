@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use weft_datatype::{Buffer, copy_run};
+use weft_datatype::{Buffer, copy_arrived};
 use weft_transport::{Btl, Link, Peek, Peeked, Peer, Posted, Result};
 
 use crate::wire::{Header, Kind, framed};
@@ -109,7 +109,7 @@ pub fn try_copy(buffer: &Buffer, bytes: &[u8]) -> bool {
     true
 }
 
-/// Copies `from` to the start of `to`, with no call for [`TINY`] ones.
+/// Copies `from` to the start of `to`, with no call for [`TINY`] ones. Only a receive brings many lines here.
 #[inline(always)]
 pub fn copy(to: &mut [u8], from: &[u8]) {
     #[inline(always)]
@@ -123,7 +123,7 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
     let len = from.len();
     if len > TINY {
         // SAFETY: both slices have this length.
-        unsafe { copy_run(from.as_ptr(), to.as_mut_ptr(), len) }
+        unsafe { copy_arrived(from.as_ptr(), to.as_mut_ptr(), len) }
     } else if len >= 8 {
         if len <= 16 { ends::<8>(to, from) } else { ends::<16>(to, from) }
     } else if len >= 4 {

@@ -3,7 +3,10 @@
 use std::ops::{Add, Mul, Sub};
 
 use super::{Function, Op};
-use crate::bytes::WORTH_HALVING;
+
+/// From this length on, a vector is swept in two halves at once. The processor then fetches ahead in both,
+/// and so waits less for lines that another core holds.
+const WORTH_HALVING: usize = 8 << 10;
 
 /// An operation on two values.
 trait Rule<T> {
