@@ -1,6 +1,6 @@
 //! The sender's side of the protocols.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use bytemuck::{Pod, bytes_of};
 use weft_datatype::Buffer;
@@ -45,21 +45,31 @@ pub struct Sending {
     /// Whether the end of the stream leaves it waiting for `Done`.
     awaits_answer: bool,
     /// The payload that is yet to be streamed or listed.
-    rest: std::ops::Range<usize>,
+    rest: Range<usize>,
     region: Option<Region>,
     offered: bool,
     /// Whether the sender polls until it is complete.
     attended: bool,
 }
 
+/// How much of the `rest` of a message goes in the next frame, which has so much `room`. The receiver is idle
+/// until the first frame, so the last two are about equal. Packing a message with gaps is slow, so its frames start
+/// small and double.
+fn frame_len(rest: &Range<usize>, room: usize, has_gaps: bool) -> usize {
+    if rest.len() <= room {
+        rest.len()
+    } else if has_gaps {
+        room.min(rest.start.max(FIRST_PACKED))
+    } else {
+        room.min(rest.len().div_ceil(2).next_multiple_of(64))
+    }
+}
+
 impl Sending {
     /// Sends `head` and as much of the rest as fits.
     fn stream<B: Btl>(&mut self, link: &mut Link<B>, head: impl Pod, limits: &Limits) -> Result<Posted> {
         let room = limits.frame - size_of_val(&head);
-        // Packing is slow, and the receiver is idle until the first frame, so frames start small and double.
-        let is_slow = self.rest.len() > room && self.buffer.as_contiguous().is_none();
-        let len =
-            self.rest.len().min(if is_slow { room.min(self.rest.start.max(FIRST_PACKED)) } else { room });
+        let len = frame_len(&self.rest, room, self.buffer.as_contiguous().is_none());
         let posted = send_with(link, self.peer, head, len, |to| self.buffer.pack(self.rest.start, to))?;
         if posted == Posted::Yes {
             self.rest.start += len;
