@@ -15,6 +15,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 use rustix::process::{Resource, geteuid, getrlimit};
+use weft_cache::pipeline_stage;
 use weft_transport::{Error, Mapping, Peer, Result, Segment};
 
 use crate::parcels::Parcels;
@@ -26,8 +27,8 @@ use crate::sync::Fences;
 const VERSION: u64 = 3;
 /// A multiple of every page size.
 const GRAIN: u64 = 64 << 10;
-/// A frame holds this much payload and its headers: small enough that the two sides soon overlap.
-pub(crate) const FRAME: usize = (16 << 10) + 64;
+/// A frame holds a [stage of a pipeline](pipeline_stage), and this much for its headers.
+const HEADERS: usize = 64;
 /// The parcels of a pair take the room of this many rings.
 const PARCEL_SPANS: u64 = 4;
 /// The most that one rank can allocate.
@@ -42,6 +43,7 @@ struct Card {
     id: u64,
     slice: u64,
     ring_span: u64,
+    frame: u64,
     cores: u64,
 }
 
@@ -146,8 +148,15 @@ impl Host {
         let mut id = [0; 8];
         rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())
             .map_err(|why| socket_error("name", why))?;
-        let card =
-            Card { version: VERSION, id: u64::from_ne_bytes(id), slice, ring_span, cores: cores as u64 };
+        let frame = (pipeline_stage() + HEADERS) as u64;
+        let card = Card {
+            version: VERSION,
+            id: u64::from_ne_bytes(id),
+            slice,
+            ring_span,
+            frame,
+            cores: cores as u64,
+        };
         Self::new(file, card, neighbours, ranks)
     }
 
@@ -255,7 +264,7 @@ impl Host {
     }
 
     pub(crate) fn largest_frame(&self) -> usize {
-        FRAME.min(largest_payload(self.ring_capacity()))
+        largest_payload(self.ring_capacity()).min(self.card.frame as usize)
     }
 
     pub(crate) fn fences_between(&self, a: usize, b: usize) -> Fences {

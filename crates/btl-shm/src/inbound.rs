@@ -8,9 +8,9 @@ use weft_transport::{Error, Peek, Peeked, Peer, Result, Sink};
 use crate::Shm;
 use crate::copy::Help;
 use crate::endpoint::wake;
-use crate::host::{FRAME, Host};
+use crate::host::Host;
 use crate::parcels::Parcels;
-use crate::ring::{Kind, ONE_LINE, Reader};
+use crate::ring::{Kind, LONGEST, ONE_LINE, Reader};
 use crate::shared::RingMemory;
 use crate::sync::Fences;
 
@@ -133,7 +133,7 @@ impl Shm {
             looks -= 1;
         };
         let taken = match reader.front() {
-            Some(record) if record.is_frame_within(longest.min(FRAME)) => record.take_if(take),
+            Some(record) if record.is_frame_within(longest.min(LONGEST)) => record.take_if(take),
             Some(record) if longest > ONE_LINE && record.kind() == Kind::Parcel => record.take_if(|bytes| {
                 let parcels = self.parcels[*seat].as_mut()?;
                 let (label, frame) = parcels.open(bytes)?;

@@ -11,7 +11,6 @@
 //! polling.
 
 mod bell;
-mod cache;
 mod copy;
 mod endpoint;
 mod heap;
@@ -24,6 +23,7 @@ mod parcels;
 mod ring;
 mod rma;
 mod shared;
+mod stores;
 mod sync;
 
 pub use endpoint::{Config, Shm};

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use weft_transport::{Peer, Posted, Result};
 
 use crate::Shm;
-use crate::cache::{CAN_BYPASS, Costs, Way};
 use crate::endpoint::wake;
 use crate::parcels::Label;
 use crate::ring::{Kind, ONE_LINE, Writer};
 use crate::shared::{RingMemory, Task};
+use crate::stores::{CAN_BYPASS, Costs, Way};
 use crate::sync::Fences;
 
 /// A shorter frame is gone before bypassing the caches could pay, or be timed.

@@ -25,6 +25,8 @@ pub const MARK: usize = size_of::<u64>();
 pub const ONE_LINE: usize = LINE - MARK;
 /// The longest payload that starts in the line of its mark.
 pub const SHORT: usize = 512;
+/// The longest payload that a mark can tell of.
+pub const LONGEST: usize = (1 << 24) - 1;
 /// A stream takes this many bytes of lines at a time, so that it waits for them all at once. The reader's
 /// prefetcher would take more than that back before they were used.
 const STRIDE: usize = 8 * LINE;
@@ -233,7 +235,7 @@ fn mark_at(space: &impl Space, at: &Cursor) -> Option<u64> {
     (mark as u32 == stamp(at.position)).then_some(mark)
 }
 
-/// Whether `mark` is that of a frame of at most `longest` bytes, a length that a mark can hold.
+/// Whether `mark` is that of a frame of at most `longest` bytes, which is at most [`LONGEST`].
 #[inline(always)]
 fn is_frame_within(mark: u64, longest: usize) -> bool {
     (mark >> 32) as usize <= longest
@@ -362,7 +364,7 @@ impl<S: Space> Record<'_, S> {
 
     #[inline(always)]
     fn len(&self) -> usize {
-        (self.mark >> 32) as usize & ((1 << 24) - 1)
+        (self.mark >> 32) as usize & LONGEST
     }
 
     #[inline(always)]

@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicU64;
 use weft_transport::Mapping;
 
 use crate::bell::Bell;
-use crate::cache;
 use crate::ring::Space;
 
 /// The most ranks on one host. Each has two endpoints.
@@ -99,12 +98,12 @@ impl Space for RingMemory {
 
     #[inline(always)]
     fn claim(&self, offset: usize) {
-        cache::claim(self.at(offset));
+        weft_cache::claim(self.at(offset));
     }
 
     #[inline(always)]
     fn fetch(&self, offset: usize) {
-        cache::fetch(self.at(offset));
+        weft_cache::fetch(self.at(offset));
     }
 
     #[inline(always)]

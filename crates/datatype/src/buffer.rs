@@ -3,7 +3,8 @@
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 
-use crate::bytes::{copy_arrived, copy_run, expect};
+use weft_cache::{copy_arrived, copy_run, expect};
+
 use crate::layout::{Copier, Layout};
 use crate::typemap::{add, steps};
 use crate::{Datatype, Error};

@@ -13,7 +13,6 @@
 mod array;
 mod basic;
 mod buffer;
-mod bytes;
 mod constructor;
 mod datatype;
 mod error;
@@ -25,7 +24,6 @@ mod typemap;
 pub use array::{Darray, Dimension, Distribution, Order, Subarray};
 pub use basic::{Basic, Class};
 pub use buffer::Buffer;
-pub use bytes::copy_arrived;
 pub use constructor::{Constructor, Kind, Marker};
 pub use datatype::{Datatype, MAX_DEPTH};
 pub use error::Error;

@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 
-use weft_datatype::{Buffer, copy_arrived};
+use weft_cache::copy_arrived;
+use weft_datatype::Buffer;
 use weft_transport::{Btl, Link, Peek, Peeked, Peer, Posted, Result};
 
 use crate::wire::{Header, Kind, framed};

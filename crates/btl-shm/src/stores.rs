@@ -1,9 +1,9 @@
 //! Getting bytes to another core, whose cache holds the lines that they go to.
 //!
-//! A plain store first fetches its line. That is quick from a cache that the two cores share, and takes as
-//! long as the reader's own fetch from any other. Stores that bypass the caches fetch nothing, but send the
-//! reader to memory. Which is better depends on where the two ranks run, and they move, so a writer keeps
-//! timing both.
+//! A plain store first fetches its line, on most processors. That is quick from a cache that the two cores
+//! share, and takes as long as the reader's own fetch from any other. Stores that bypass the caches fetch nothing,
+//! but send the reader to memory. Which is better depends on where the two ranks run, and they move, so a writer
+//! keeps timing both.
 
 use std::time::Instant;
 
@@ -11,30 +11,6 @@ use weft_transport::Timings;
 
 /// Whether this processor has stores that bypass the caches.
 pub const CAN_BYPASS: bool = cfg!(target_arch = "x86_64");
-
-/// Starts to take a line for writing. `line` may be any address.
-#[inline(always)]
-pub fn claim(line: *const u8) {
-    // SAFETY: a prefetch is a hint, and never faults.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-    }
-}
-
-/// Starts to fetch a line for reading. `line` may be any address.
-#[inline(always)]
-pub fn fetch(line: *const u8) {
-    // SAFETY: as in `claim`.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-    }
-}
 
 /// How a frame is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,30 +22,34 @@ pub enum Way {
 impl Way {
     /// Copies between slices of one length. A release that follows publishes all of it.
     pub fn copy(self, to: &mut [u8], from: &[u8]) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: any bytes are a vector, and each access is to one within its slice. The fence comes
-        // before anything else touches the target.
-        let (to, from) = unsafe {
-            use std::arch::x86_64::*;
-            let (head, lines, tail) = to.align_to_mut::<[__m128i; 4]>();
-            let (first, rest) = from.split_at(head.len());
-            head.copy_from_slice(first);
-            let (sources, last) = rest.as_chunks::<64>();
-            for (line, source) in lines.iter_mut().zip(sources) {
-                for (to, from) in line.iter_mut().zip(source.as_chunks::<16>().0) {
-                    let vector = _mm_loadu_si128(from.as_ptr().cast());
-                    match self {
-                        // Volatile, so that the two loops stay alike.
-                        Self::Plain => std::ptr::write_volatile(to, vector),
-                        Self::Bypass => _mm_stream_si128(to, vector),
-                    }
-                }
-            }
-            _mm_sfence();
-            (tail, last)
-        };
-        to.copy_from_slice(from);
+        assert_eq!(to.len(), from.len());
+        match self {
+            // SAFETY: both slices have this length. It is the copy that fills a frame which is not staged.
+            Self::Plain => unsafe { weft_cache::copy_run(from.as_ptr(), to.as_mut_ptr(), to.len()) },
+            Self::Bypass => bypass(to, from),
+        }
     }
+}
+
+fn bypass(to: &mut [u8], from: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: any bytes are a vector, and each access is to one within its slice. The fence comes
+    // before anything else touches the target.
+    let (to, from) = unsafe {
+        use std::arch::x86_64::*;
+        let (head, lines, tail) = to.align_to_mut::<[__m128i; 4]>();
+        let (first, rest) = from.split_at(head.len());
+        head.copy_from_slice(first);
+        let (sources, last) = rest.as_chunks::<64>();
+        for (line, source) in lines.iter_mut().zip(sources) {
+            for (to, from) in line.iter_mut().zip(source.as_chunks::<16>().0) {
+                _mm_stream_si128(to, _mm_loadu_si128(from.as_ptr().cast()));
+            }
+        }
+        _mm_sfence();
+        (tail, last)
+    };
+    to.copy_from_slice(from);
 }
 
 /// Each way is timed once in this many frames, and more often at the start.
