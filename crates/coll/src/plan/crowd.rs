@@ -34,6 +34,7 @@ impl Planner<'_> {
         let shares = |segment| Shares::even(segments.of(segment).len(), unit, owners);
         // The first share of the first segment is the longest.
         let spare = self.scratch.take(if ranks.me < owners { shares(0).of(0).len() } else { 0 })?;
+        self.greet(ranks, owners);
         for segment in 0..count {
             let [input, out] = [input, out].map(|vector| vector.slice(segments.of(segment)));
             let shares = shares(segment);
@@ -51,6 +52,17 @@ impl Planner<'_> {
             self.wait();
         }
         Ok(())
+    }
+
+    /// Has each rank that owns nothing hear from the one before it. If its call differs, it may run an algorithm
+    /// that starts by receiving, and would otherwise never get a message to notice that in. This costs no turn.
+    fn greet(&mut self, ranks: &Ranks, owners: usize) {
+        if (owners..ranks.len).contains(&(ranks.me + 1)) {
+            self.send(ranks.rank(ranks.me + 1), Span::EMPTY);
+        }
+        if ranks.me >= owners {
+            self.receive(ranks.rank(ranks.me - 1), Span::EMPTY);
+        }
     }
 
     /// Reduces this rank's share, and sends it to all.

@@ -107,6 +107,12 @@ impl<'a> Planner<'a> {
         let (me, rounds) = (ranks.me, ranks.len.ilog2());
         let pairs = ranks.len - (1 << rounds);
         let paired = me < 2 * pairs;
+        // On one host, a partner whose call differs may send elsewhere. It notices that in an empty message.
+        match (paired && ranks.one_host).then_some(me % 2) {
+            Some(0) => self.send(ranks.rank(me + 1), Span::EMPTY),
+            Some(_) => self.receive(ranks.rank(me - 1), Span::EMPTY),
+            None => {}
+        }
         if paired && me % 2 == 1 {
             self.send(ranks.rank(me - 1), input);
             self.wait();

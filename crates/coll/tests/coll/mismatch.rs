@@ -1,7 +1,7 @@
 //! Ranks that disagree.
 
 use fastrand::Rng;
-use weft_coll::{Collective, Difference, Form, Kind, Mismatch, Root};
+use weft_coll::{Collective, Difference, Form, Kind, Mismatch, Reduction, Root};
 use weft_datatype::Basic;
 use weft_datatype::reduce::Op;
 use weft_transport::sim::Config;
@@ -13,11 +13,13 @@ struct Call {
     kind: Kind,
     form: Form,
     root: u32,
-    op: Op,
+    /// `None` for a user operation.
+    op: Option<Op>,
     count: usize,
 }
 
-const ALLREDUCE: Call = Call { kind: Kind::Allreduce, form: Form::Blocking, root: 0, op: Op::Sum, count: 1 };
+const ALLREDUCE: Call =
+    Call { kind: Kind::Allreduce, form: Form::Blocking, root: 0, op: Some(Op::Sum), count: 1 };
 const BCAST: Call = Call { kind: Kind::Bcast, ..ALLREDUCE };
 
 /// Has rank `odd` make one call and the rest another, and then checks that the team still works.
@@ -27,7 +29,8 @@ fn disagree(job: &mut Job, usual: Call, odd: usize, unusual: Call) -> Vec<Result
         let vectors: Vec<_> = (0..size).map(|me| Vector::new(&vec![1; call(me).count], 1)).collect();
         let outcomes = job.attempt(|me| {
             let (Call { kind, form, root, op, .. }, receive) = (call(me), vectors[me].all());
-            let (root, reduction) = (Root::Rank(root), predefined(op, Basic::Uint64));
+            let user = Reduction::User(call(me).count, &vectors[me].datatype);
+            let (root, reduction) = (Root::Rank(root), op.map_or(user, |op| predefined(op, Basic::Uint64)));
             let collective = match kind {
                 Kind::Barrier => Collective::Barrier,
                 Kind::Bcast => Collective::Bcast { buffer: receive, root },
@@ -54,7 +57,7 @@ fn every_rank_of_an_allreduce_learns_of_any_difference() {
         let (unusual, differences): (_, &[_]) = match seed % 5 {
             0 => (Call { kind: Kind::Barrier, ..usual }, &[Difference::Kind]),
             1 => (Call { form: Form::Nonblocking, ..usual }, &[Difference::Kind]),
-            2 => (Call { op: Op::Max, ..usual }, &[Difference::Operation]),
+            2 => (Call { op: Some(Op::Max), ..usual }, &[Difference::Operation]),
             3 => (Call { count: usual.count / 2, ..usual }, &[Difference::Size, Difference::Excess]),
             _ => (Call { count: usual.count + 4096, ..usual }, &[Difference::Size, Difference::Excess]),
         };
@@ -62,6 +65,20 @@ fn every_rank_of_an_allreduce_learns_of_any_difference() {
             assert!(differences.contains(&outcome.unwrap_err().difference()), "seed {seed}");
         }
         assert_eq!(job.leftovers(), 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn one_host_notices_any_rank_that_takes_another_algorithm() {
+    let [by_tree, by_one, by_several] = [1, 200, 4096].map(|count| Call { count, ..ALLREDUCE });
+    let calls = [by_tree, by_one, by_several, Call { op: None, ..by_one }];
+    for (size, cores) in [(3, 2), (4, 3), (6, 2), (7, 4), (7, 8), (10, 2), (11, 16), (18, 4)] {
+        for (odd, usual, unusual) in (0..size as usize * 16).map(|case| (case / 16, case / 4 % 4, case % 4)) {
+            let mut job = Job::on_cores(Some(cores), size, size, Config::hostile(odd as u64), |_| 0);
+            let outcomes = disagree(&mut job, calls[usual], odd, calls[unusual]);
+            assert!(outcomes.iter().all(|outcome| outcome.is_ok() == (usual == unusual)));
+            assert_eq!(job.leftovers(), 0);
+        }
     }
 }
 
