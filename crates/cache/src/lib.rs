@@ -84,7 +84,7 @@ pub unsafe fn copy_rows<const PACK: bool>(
         if PACK { [row, packed, next] } else { [packed, row, next] }
     });
     #[cfg(target_arch = "x86_64")]
-    if x86::Method::of(len) == x86::Method::Loop {
+    if x86::Method::of(len) != x86::Method::Library {
         // SAFETY: the caller's promise, and the condition just checked.
         return unsafe { x86::copy_each(rows, len) };
     }

@@ -49,8 +49,8 @@ impl Kind {
 /// How a run is copied.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {
+    /// The only one without AVX2, and for less than two [steps](STEP).
     Library,
-    /// Only with AVX2, and for at least two [steps](STEP).
     Loop,
     String,
 }
@@ -98,7 +98,7 @@ pub fn summon_lead(start: *const u8, len: usize) {
 }
 
 /// # Safety
-/// The two ranges are valid and apart, and their method is a [loop](Method::Loop).
+/// The two ranges are valid and apart, and their method is not the [library](Method::Library).
 #[target_feature(enable = "avx2")]
 pub unsafe fn copy<const ARRIVED: bool>(from: *const u8, to: *mut u8, len: usize) {
     if ARRIVED {

@@ -347,3 +347,25 @@ impl Pml {
         if let State::Sending(send) = &self.requests.find(id)?.state { Some(send.peer) } else { None }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_end_evenly_and_start_small_if_they_are_packed() {
+        let frames = |len, has_gaps| {
+            let mut rest = 0..len;
+            let next = || {
+                let len = frame_len(&rest, 16_400, has_gaps);
+                rest.start += len;
+                (len > 0).then_some(len)
+            };
+            std::iter::from_fn(next).collect::<Vec<_>>()
+        };
+        assert_eq!(frames(16_400, false), [16_400]);
+        assert_eq!(frames(16_401, false), [8256, 8145]);
+        assert_eq!(frames(40_000, false), [16_400, 11_840, 11_760]);
+        assert_eq!(frames(40_000, true), [4096, 4096, 8192, 16_384, 7232]);
+    }
+}

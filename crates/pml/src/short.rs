@@ -13,7 +13,7 @@ use crate::{Envelope, Pattern, Pml, Status};
 pub const TINY: usize = 32;
 
 impl Pml {
-    /// A longer receive is likely to get several frames or an offer.
+    /// A longer receive is likely to get several frames or an offer, and would gain little from having no request.
     const LIKELY_ONE_FRAME: usize = 16 << 10;
 
     /// Sends a standard message if that can be done at once, with no request.
