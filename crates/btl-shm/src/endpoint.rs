@@ -2,8 +2,8 @@
 
 use std::os::fd::RawFd;
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use weft_transport::{
@@ -16,6 +16,7 @@ use crate::heap::{Heap, Key};
 use crate::host::Host;
 use crate::host_medium::HostMedium;
 use crate::huge_pages::HugePages;
+use crate::index::LocalIndex;
 use crate::kind::Kind;
 use crate::layout::MOST_RINGS;
 use crate::medium::Medium;
@@ -51,16 +52,40 @@ pub struct Config {
 pub struct Shm {
     queues: Queues<HostMedium>,
     rma: Copies,
-    /// A service endpoint has none.
-    heap: Option<Heap>,
+    /// A service endpoint has none, and a VCI has that of the main endpoint.
+    heap: Option<Arc<Mutex<Heap>>>,
     huge_pages: Option<HugePages>,
-    oversubscribed: bool,
+    config: Config,
 }
 
 impl Shm {
     /// Opens the endpoint `me`. Every endpoint of the host must be open before any is used.
     pub fn open(host: Arc<Host>, me: Peer, config: Config) -> Result<Self> {
-        let (me, layout, has_own_core) = (host.index_of(me), *host.layout(), !config.oversubscribed);
+        let me = host.index_of(me);
+        let heap = (!me.is_service()).then(|| Heap::new(host.file.clone(), host.layout().slice(me)));
+        Self::open_at(host, me, config, heap.map(|heap| Arc::new(heap.into())))
+    }
+
+    /// Whether the host's file has room for [`VCIS`](crate::VCIS).
+    pub fn has_vcis(&self) -> bool {
+        self.queues.medium().host.layout().has_vcis()
+    }
+
+    /// Opens a *virtual communication interface*: a further endpoint of this rank, which another thread can use at
+    /// the same time. It reaches the VCI of the same number in each rank of the job on this host, under the name of
+    /// that rank's main endpoint. What it sends to one that is not open yet waits there.
+    pub fn open_vci(&self, vci: usize) -> Result<Self> {
+        let medium = self.queues.medium();
+        Self::open_at(Arc::new(medium.host.of_vci(vci)?), medium.me(), self.config, self.heap.clone())
+    }
+
+    fn open_at(
+        host: Arc<Host>,
+        me: LocalIndex,
+        config: Config,
+        heap: Option<Arc<Mutex<Heap>>>,
+    ) -> Result<Self> {
+        let (layout, has_own_core) = (*host.layout(), !config.oversubscribed);
         // `membarrier` interrupts other cores, so it suits only endpoints that seldom sleep. A service thread
         // sleeps after every request.
         let seldom_sleeps = has_own_core && layout.endpoints() > 2 && !me.is_service();
@@ -75,15 +100,22 @@ impl Shm {
             hot: if layout.has_rings_for_all() { 0 } else { HOT },
             may_bypass_caches: has_own_core,
         };
-        let heap = (!me.is_service()).then(|| Heap::new(host.file.clone(), layout.slice(me)));
         let medium = HostMedium::open(host, me, fences, config.single_copy && !is_checked)?;
         Ok(Self {
             queues: Queues::new(medium, policy, MOST_RINGS)?,
             rma: Copies::new(has_own_core),
             heap,
             huge_pages: config.huge_pages.then(HugePages::new),
-            oversubscribed: config.oversubscribed,
+            config,
         })
+    }
+
+    fn heap(&self) -> Option<MutexGuard<'_, Heap>> {
+        self.heap.as_ref().map(|heap| heap.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn key_for(&self, memory: Piece) -> Key {
+        self.heap().map_or(Key::private(memory), |mut heap| heap.key_for(memory))
     }
 
     /// Makes the endpoints of `guest` peers of this one, until they are [forgotten](Btl::forget).
@@ -102,7 +134,7 @@ impl Btl for Shm {
             domain: 0,
             frame: ours.largest_frame().min(theirs.largest_frame()),
             eager: ours.ring_capacity().min(theirs.ring_capacity()) * 3 / 4,
-            streamed: if self.oversubscribed { 0 } else { LARGEST_PIPELINED },
+            streamed: if self.config.oversubscribed { 0 } else { LARGEST_PIPELINED },
             direct_run: DIRECT_RUN,
             gather: libc::UIO_MAXIOV as usize,
             transfer: 1 << 30,
@@ -135,12 +167,11 @@ impl Btl for Shm {
     }
 
     fn allocate(&mut self, len: usize) -> Result<Segment> {
-        self.heap.as_mut().map_or_else(|| Segment::private(len), |heap| heap.allocate(len))
+        self.heap().map_or_else(|| Segment::private(len), |mut heap| heap.allocate(len))
     }
 
     unsafe fn register(&mut self, _: u8, memory: Piece, _: Access) -> Result<Region> {
-        let key = self.heap.as_mut().map_or(Key::private(memory), |heap| heap.key_for(memory));
-        Ok(Region { local: LocalKey::default(), remote: bytemuck::cast(key) })
+        Ok(Region { local: LocalKey::default(), remote: bytemuck::cast(self.key_for(memory)) })
     }
 
     fn deregister(&mut self, _: LocalKey) {}
@@ -148,9 +179,9 @@ impl Btl for Shm {
     fn expect_transfer(&mut self, peer: Peer, bytes: Piece) {
         let medium = self.queues.medium();
         // The kernel pins nothing for a copy within a process, or for memory that peers map.
-        if let Some(huge_pages) = &mut self.huge_pages
-            && !medium.shares_process_with(medium.index_of(peer))
-            && self.heap.as_mut().is_none_or(|heap| heap.key_for(bytes).segment_len == 0)
+        if !medium.shares_process_with(medium.index_of(peer))
+            && self.key_for(bytes).segment_len == 0
+            && let Some(huge_pages) = &mut self.huge_pages
         {
             huge_pages.count(bytes);
         }

@@ -19,7 +19,7 @@ use crate::socket::{Listener, receive_file};
 use crate::sync::MAX_RANKS;
 
 /// Changes with anything that two ranks must agree on, here or in the frames.
-const VERSION: u64 = 5;
+const VERSION: u64 = 6;
 
 /// What the first rank of a host tells the others.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -50,6 +50,8 @@ pub struct Host {
     pub(crate) ancestor: Option<u32>,
     /// By this number peers recognise the process. See [`Identity`](crate::single_copy::Identity).
     pub(crate) nonce: u64,
+    /// If this is a VCI's part of the file, the main part.
+    main: Option<Arc<Host>>,
 }
 
 fn random() -> Result<u64> {
@@ -103,7 +105,28 @@ impl Host {
     pub(crate) fn new(file: OwnedFd, address: Address, endpoints: Vec<[Peer; 2]>) -> Result<Self> {
         let (front, peers) = (map_queues(&file, address.layout.front())?, endpoints.into_flattened());
         let indices = peers.iter().copied().zip((0..).map(LocalIndex)).collect();
-        Ok(Self { file: Arc::new(file), address, peers, indices, front, ancestor: None, nonce: random()? })
+        let (file, nonce) = (Arc::new(file), random()?);
+        Ok(Self { file, address, peers, indices, front, ancestor: None, nonce, main: None })
+    }
+
+    /// The same ranks, with the queues and the sockets of one VCI.
+    pub(crate) fn of_vci(self: &Arc<Self>, vci: usize) -> Result<Self> {
+        let (id, layout) = (self.id().wrapping_add(1 + vci as u64), self.layout().of_vci(vci));
+        Ok(Self {
+            file: self.file.clone(),
+            address: Address { id, layout, ..self.address },
+            peers: self.peers.clone(),
+            indices: self.indices.clone(),
+            front: self.map(layout.front())?,
+            main: Some(self.clone()),
+            ..**self
+        })
+    }
+
+    /// The part whose control blocks describe the ranks' processes. They are filled in before the job starts, while a
+    /// rank may send on a VCI that its peer is yet to open.
+    pub(crate) fn main(&self) -> &Self {
+        self.main.as_deref().unwrap_or(self)
     }
 
     /// Starts to listen for the other ranks. This comes before they learn the [`address`](Self::address).

@@ -111,6 +111,12 @@ impl HostMedium {
         host.control_block(index)
     }
 
+    /// The control block that describes the process of an endpoint.
+    fn main_control_block(&self, of: LocalIndex) -> &ControlBlock {
+        let (host, index) = self.home(of);
+        host.main().control_block(index)
+    }
+
     /// Whether `other` is one of this process's two endpoints.
     pub fn shares_process_with(&self, other: LocalIndex) -> bool {
         other.local_rank() == self.me.local_rank()
@@ -119,7 +125,7 @@ impl HostMedium {
     /// The process of the endpoint `other`.
     pub fn process(&self, other: LocalIndex) -> &Process {
         self.processes[other.local_rank()].get_or_init(|| match self.single_copy {
-            true => Process::probe(&self.control_block(other).identity),
+            true => Process::probe(&self.main_control_block(other).identity),
             false => Process::unreachable(),
         })
     }
@@ -164,7 +170,7 @@ impl Medium for HostMedium {
     }
 
     fn fences_of(&self, index: LocalIndex) -> Fences {
-        match self.control_block(index).has_membarrier.load(Relaxed) {
+        match self.main_control_block(index).has_membarrier.load(Relaxed) {
             0 => Fences::Symmetric,
             _ => Fences::Asymmetric,
         }

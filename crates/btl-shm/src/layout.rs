@@ -6,6 +6,7 @@
 //! | Inboxes | One for each endpoint | Its cells are used |
 //! | Rings | One for each ordered pair | The ring is open |
 //! | Bounce buffers | One set for each pair | A ring of the pair is open |
+//! | All of the above again | Once for each [VCI](crate::Shm::open_vci) | The same |
 //! | A table of [guests](crate::guest), and their seats | One for each rank | It meets another job |
 //! | Slices to allocate from | One for each rank | The program touches them |
 
@@ -36,6 +37,9 @@ const BOUNCE_GAP: usize = 8 * LINE;
 const SEAT_SPANS: u64 = 4 * (1 + BOUNCE_SPANS);
 /// Where the size of the file is limited, seats get one part in this many of what the queues leave.
 const SEATS_SHARE: u64 = 8;
+/// The VCIs of a rank. Where the size of the file is limited, they get one part in [`VCIS_SHARE`] or do not exist.
+pub const VCIS: usize = 16;
+const VCIS_SHARE: u64 = 8;
 /// The most that one rank can allocate.
 const SLICE: u64 = 1 << 46;
 
@@ -47,8 +51,11 @@ pub struct Layout {
     ring_span: u64,
     frame: u64,
     inbox_span: u64,
+    vcis: u64,
     seats: u64,
     slice: u64,
+    /// Where the control blocks and queues begin: at 0, unless they are a VCI's.
+    origin: u64,
 }
 
 impl Layout {
@@ -73,14 +80,25 @@ impl Layout {
             ring_span: ring_span as u64,
             frame: frame as u64,
             inbox_span,
-            seats: 0,
-            slice: 0,
+            ..Self::zeroed()
         };
+        let has_vcis = VCIS as u64 * layout.queues_span() <= largest_file / VCIS_SHARE;
+        let layout = Self { vcis: if has_vcis { VCIS as u64 } else { 0 }, ..layout };
         let room = largest_file.saturating_sub(layout.slices_start()) / layout.ranks / SEATS_SHARE;
         let seats = room.saturating_sub(GRAIN) / (SEAT_SPANS * layout.ring_span);
         let layout = Self { seats: seats.min(MAX_RANKS.saturating_sub(ranks) as u64), ..layout };
         let room = largest_file.saturating_sub(layout.slices_start());
         Self { slice: SLICE.min(room / layout.ranks / GRAIN * GRAIN), ..layout }
+    }
+
+    pub fn has_vcis(&self) -> bool {
+        self.vcis > 0
+    }
+
+    /// The same layout, with the control blocks and queues of one VCI.
+    pub fn of_vci(self, vci: usize) -> Self {
+        assert!((vci as u64) < self.vcis);
+        Self { origin: (1 + vci as u64) * self.queues_span(), ..self }
     }
 
     pub fn endpoints(&self) -> usize {
@@ -113,7 +131,7 @@ impl Layout {
     /// The part that every rank maps at the start.
     pub fn front(&self) -> Range<u64> {
         let len = Self::CONTROL_BLOCKS + self.endpoints() * size_of::<ControlBlock>();
-        0..(len as u64).next_multiple_of(GRAIN)
+        nth(self.origin, (len as u64).next_multiple_of(GRAIN), 0)
     }
 
     pub fn inbox(&self, of: LocalIndex) -> Range<u64> {
@@ -182,8 +200,13 @@ impl Layout {
         self.rings_start() + self.endpoints().pow(2) as u64 * self.ring_span
     }
 
+    /// The bytes from the first control block to the last bounce buffer.
+    fn queues_span(&self) -> u64 {
+        self.bounce_start() + pairs(self.endpoints()) as u64 * BOUNCE_SPANS * self.ring_span - self.origin
+    }
+
     fn guests_start(&self) -> u64 {
-        self.bounce_start() + pairs(self.endpoints()) as u64 * BOUNCE_SPANS * self.ring_span
+        (1 + self.vcis) * self.queues_span()
     }
 
     fn guests_span(&self) -> u64 {

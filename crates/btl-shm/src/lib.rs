@@ -46,4 +46,5 @@ mod sync;
 pub use endpoint::{Config, Shm};
 pub use guest::{Guest, Seats};
 pub use host::Host;
+pub use layout::VCIS;
 pub use socket::Listener;

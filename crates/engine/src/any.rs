@@ -30,7 +30,7 @@ impl Engine {
     pub fn wait_for_any<'a>(&self, requests: impl ExactSizeIterator<Item = &'a Request> + Clone) -> usize {
         let (mut found, mut looks) = (None, 0);
         let find = || requests.clone().position(|request| request.is_complete(self));
-        self.wait_until(|| {
+        self.wait_for_requests(|| {
             (found, looks) = (find(), looks + requests.len());
             found.is_some() || (requests.len() > FEW && looks > CHEAP_LOOKS + 2 * requests.len())
         });
@@ -44,7 +44,7 @@ impl Engine {
         self.spawn(listener.clone());
         let waker = listener.waker.take().expect("it has run");
         messages.iter().for_each(|request| request.wake_on(self, waker));
-        self.wait_until(|| {
+        self.wait_for_requests(|| {
             if listener.waker.take().is_some() || others.iter().any(|request| request.is_complete(self)) {
                 found = find();
             }

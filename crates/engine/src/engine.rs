@@ -16,6 +16,7 @@ use crate::lock::BiasGuard;
 use crate::p2p::Buffered;
 use crate::report::{Counters, Labels, Stats, Watchdog};
 use crate::task::Tasks;
+use crate::vci::Vcis;
 use crate::{Comm, Group, Guarded, LockGuard, Result, error};
 
 static ENGINE: Guarded<OnceCell<Engine>> = Guarded::new(OnceCell::new());
@@ -30,12 +31,24 @@ pub struct Core {
     pub osc: Osc,
 }
 
+impl Core {
+    pub(crate) fn new(endpoint: Router, settings: &Settings) -> Self {
+        Self { link: Link::new(endpoint), pml: Pml::default(), osc: Osc::new(settings.nic_atomics) }
+    }
+
+    /// Whether it has nothing left to send, and no transfer under way.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.pml.is_idle() && self.osc.is_idle() && self.link.is_idle()
+    }
+}
+
 /// One rank. It lives until the process ends.
 pub struct Engine {
     pub(crate) guard: ManuallyDrop<LockGuard>,
     pub(crate) core: RefCell<Core>,
+    pub(crate) vcis: Vcis,
     pub(crate) spin_policy: Cell<SpinPolicy>,
-    pub(crate) cores: Option<usize>,
+    pub(crate) host_cores: Option<usize>,
     pub(crate) tasks: Tasks,
     /// Whether a task is in the queue of those that have been woken. Fast paths read this, and not the queue.
     pub(crate) has_ready_tasks: Cell<bool>,
@@ -110,13 +123,10 @@ impl Engine {
         Ok(Self {
             // SAFETY: the engine is reached only with the lock held.
             guard: ManuallyDrop::new(unsafe { LockGuard::assume() }),
-            core: RefCell::new(Core {
-                link: Link::new(runtime.endpoint),
-                pml: Pml::default(),
-                osc: Osc::new(runtime.settings.nic_atomics),
-            }),
+            core: RefCell::new(Core::new(runtime.endpoint, &runtime.settings)),
+            vcis: Vcis::new(runtime.suits_vcis),
             spin_policy: Cell::new(runtime.spin_policy),
-            cores: runtime.cores,
+            host_cores: runtime.cores,
             tasks: RefCell::default(),
             has_ready_tasks: Cell::new(false),
             task_steps: Cell::new(0),
@@ -149,7 +159,7 @@ impl Engine {
 
     #[cold]
     fn give_up(&self, why: weft_transport::Error) -> ! {
-        self.job.give_up(&self.modex.explain(&why))
+        self.modex.give_up(&why)
     }
 
     /// Unwraps the result of a protocol, or ends the job with its error.

@@ -97,7 +97,7 @@ impl Group {
     pub(crate) fn members(&self, engine: &Engine) -> Rc<Members> {
         let host = |peer: Peer| engine.host_of(peer);
         // Only the ranks of one job agree on the cores of a host.
-        let cores = engine.cores.filter(|_| !self.has_foreigners());
+        let cores = engine.host_cores.filter(|_| !self.has_foreigners());
         let place = || Rc::new(Members::new(self.0.peers.clone(), host, cores));
         self.0.members.get_or_init(place).clone()
     }

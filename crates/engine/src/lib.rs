@@ -6,6 +6,8 @@
 //!
 //! One rule keeps that right: **hold no borrow across a wait or a call of the program's code**. Both
 //! release the lock, and whoever takes it meanwhile may want the same cell.
+//!
+//! Only the messages of a [`vci`] that is lent to the calling thread need no global lock.
 
 mod abort;
 mod any;
@@ -27,6 +29,7 @@ mod request;
 pub mod shmem;
 mod task;
 pub mod topology;
+pub mod vci;
 mod wait;
 
 pub use comm::Comm;

@@ -141,6 +141,8 @@ impl Engine {
             self.dynamic.jobs.set_left(true);
             self.leave_job(is_collective);
         }
+        // Only the global lock's path checks that MPI is running.
+        self.vcis.recall_all(self.guard());
         self.leave_if_exiting();
     }
 
@@ -168,8 +170,7 @@ impl Engine {
 
     /// Whether this rank has nothing left to send, and no transfer under way.
     pub(crate) fn is_idle(&self) -> bool {
-        let core = self.core();
-        core.pml.is_idle() && core.osc.is_idle() && core.link.is_idle() && self.files.is_idle()
+        self.each_core().all(|core| core.is_idle()) && self.files.is_idle()
     }
 
     /// Waits until all that this rank has sent will arrive with no more polling here.
@@ -180,8 +181,7 @@ impl Engine {
     /// Waits until all that this rank has sent will arrive even if its process ends.
     fn deliver_all(&self) {
         // The program may have freed these requests. A long send needs its buffer until it is received.
-        let is_under_way = |(id, pending)| (!matches!(pending, Pending::Receive(..))).then_some(id);
-        let under_way: Vec<_> = self.core().pml.pending().filter_map(is_under_way).collect();
+        let under_way = self.find_pending(|pending, _| !matches!(pending, Pending::Receive(..)));
         under_way.into_iter().for_each(|id| self.wait_for(id));
         self.drain();
         // A NIC drops what is in flight when its process ends.

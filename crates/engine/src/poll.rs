@@ -47,6 +47,9 @@ impl Engine {
         if active {
             self.note_event();
         }
+        if self.vcis.any_open() {
+            self.poll_vcis();
+        }
         if any_woken || self.has_ready_tasks.get() {
             self.advance_tasks();
         }

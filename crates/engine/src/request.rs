@@ -171,7 +171,7 @@ impl Request {
     #[inline(always)]
     pub fn is_complete(&self, engine: &Engine) -> bool {
         match self {
-            Self::Message(id) => engine.core().pml.is_complete(*id) != Some(false),
+            Self::Message(id) => engine.with_request(*id, |core, id| core.pml.is_complete(id)) != Some(false),
             Self::Other(operation) => operation.is_complete(engine),
         }
     }
@@ -179,7 +179,7 @@ impl Request {
     /// Has `waker` woken when it may have ended, which is at once if it has.
     pub fn wake_on(&self, engine: &Engine, waker: Waker) {
         match self {
-            Self::Message(id) if engine.core().pml.wake_on(*id, waker) => {}
+            Self::Message(id) if engine.with_request(*id, |core, id| core.pml.wake_on(id, waker)) => {}
             Self::Other(operation) if !operation.is_complete(engine) => operation.wake_on(engine, waker),
             _ => engine.wake(waker),
         }
@@ -188,8 +188,7 @@ impl Request {
     /// How a complete request ended.
     pub fn completion(&self, engine: &Engine) -> Completion {
         match self {
-            Self::Message(RequestId::DONE) => Ok(()).into(),
-            Self::Message(id) => engine.core().pml.status(*id).map_or_else(gone, Completion::from),
+            Self::Message(id) => engine.with_request(*id, |core, id| ended(id, core.pml.status(id))),
             Self::Other(operation) => operation.completion(engine),
         }
     }
@@ -198,8 +197,7 @@ impl Request {
     #[inline(always)]
     pub fn finish(self, engine: &Engine) -> Completion {
         match self {
-            Self::Message(RequestId::DONE) => Ok(()).into(),
-            Self::Message(id) => engine.core().pml.take(id).map_or_else(gone, Completion::from),
+            Self::Message(id) => engine.with_request(id, |core, id| ended(id, core.pml.take(id))),
             Self::Other(operation) => {
                 let Completion { status, result } = operation.completion(engine);
                 Completion { status, result: operation.retire(engine).and(result) }
@@ -220,7 +218,7 @@ impl Request {
     /// Frees a complete request without asking how it ended.
     pub fn retire(&self, engine: &Engine) -> Result {
         match self {
-            Self::Message(id) => engine.core().pml.detach(*id),
+            Self::Message(id) => engine.with_request(*id, |core, id| core.pml.detach(id)),
             Self::Other(operation) => operation.retire(engine)?,
         }
         Ok(())
@@ -230,12 +228,9 @@ impl Request {
     pub fn cancel(&self, engine: &Engine) -> Result {
         match self {
             Self::Message(id) => {
-                {
-                    let Core { link, pml, .. } = &mut *engine.core();
-                    engine.or_abort(pml.cancel(link, *id));
-                }
+                engine.or_abort(engine.with_request(*id, |Core { link, pml, .. }, id| pml.cancel(link, id)));
                 // A rank can decide about a send to itself at once, and programs rely on that.
-                while engine.core().pml.destination(*id) == Some(engine.me()) {
+                while engine.with_request(*id, |core, id| core.pml.destination(id)) == Some(engine.me()) {
                     engine.polls.has_event.set(false);
                     engine.poll();
                     if !engine.polls.has_event.get() {
@@ -261,6 +256,12 @@ impl Request {
         }
         Ok(())
     }
+}
+
+/// How the send or the receive `id` ended, given the status that the PML has for it.
+#[inline(always)]
+fn ended(id: RequestId, status: Option<weft_pml::Status>) -> Completion {
+    if id == RequestId::DONE { Ok(()).into() } else { status.map_or_else(gone, Completion::from) }
 }
 
 #[cold]

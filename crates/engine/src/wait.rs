@@ -158,15 +158,17 @@ impl Engine {
 
     /// Sleeps until a BTL or another thread has something, or for `longest`.
     fn sleep(&self, longest: Duration) {
-        if !self.arm_arenas() || self.guard.try_park(longest) {
+        if !self.quiesce_vcis() || !self.arm_arenas() || self.guard.try_park(longest) {
             return;
         }
         let mut fds = Vec::new();
         let longest = self.or_abort(self.core().link.btl.arm(&mut fds)).min(longest);
+        let longest = self.arm_vcis(&mut fds).min(longest);
         if !longest.is_zero() {
             self.guard.sleep(fds, longest);
         }
         self.core().link.btl.disarm();
+        self.disarm_vcis();
         self.notice_flags();
         // A BTL may refuse to sleep for as long as it is busy, and other threads need the lock meanwhile.
         self.guard.let_others_in();

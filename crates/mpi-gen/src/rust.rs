@@ -21,6 +21,10 @@ pub const FAST: [&str; 14] = [
     "MPI_Testany",
 ];
 
+/// The same for `fast_vci.rs`, whose paths are tried second.
+const FAST_VCI: [&str; 8] =
+    ["MPI_Send", "MPI_Isend", "MPI_Recv", "MPI_Irecv", "MPI_Sendrecv", "MPI_Wait", "MPI_Waitall", "MPI_Test"];
+
 pub fn list<T>(items: impl IntoIterator<Item = T>, spell: impl Fn(T) -> String) -> String {
     items.into_iter().map(spell).collect::<Vec<_>>().join(", ")
 }
@@ -149,12 +153,14 @@ fn entry(call: &Call) -> String {
         }
     };
     let plain = name.trim_end_matches("_c");
-    if FAST.contains(&plain) {
-        let arguments = names(call);
-        body = format!(
-            "#[inline(never)] unsafe extern \"C\" fn general<A: Abi>{signature} {{ unsafe {{ {body} }} }} \
-             fast::{plain}::<A>({arguments}).unwrap_or_else(|| general::<A>({arguments}))"
-        );
+    for (module, calls) in [("fast_vci", &FAST_VCI[..]), ("fast", &FAST)] {
+        if calls.contains(&plain) {
+            let arguments = names(call);
+            body = format!(
+                "#[inline(never)] unsafe extern \"C\" fn next<A: Abi>{signature} {{ unsafe {{ {body} }} }} \
+                 {module}::{plain}::<A>({arguments}).unwrap_or_else(|| next::<A>({arguments}))"
+            );
+        }
     }
     format!("#[inline(always)] pub unsafe fn {name}<A: Abi>{signature} {{ unsafe {{ {body} }} }}\n")
 }

@@ -85,17 +85,17 @@ unsafe fn begin() -> Option<FastCall> {
     unsafe { FastCall::begin() }.filter(|engine| is_running(engine))
 }
 
-/// The communicator of a handle, if that is valid and ready.
+/// The communicator of a handle, if that is valid and ready, and has no VCI.
 #[inline(always)]
 fn communicator(engine: &FastCall, comm: impl RawHandle) -> Option<&Comm> {
     // SAFETY: a fast call runs none of the program's code and keeps the lock, so no handle is freed meanwhile.
     let object = unsafe { CommObject::table(engine.guard()).peek(lookup::decode(engine.guard(), comm)) }?;
-    object.is_ready().then_some(object)
+    (object.is_ready() && object.vci().is_none()).then_some(object)
 }
 
 /// What a receive takes, if its arguments are valid and its source is not `MPI_PROC_NULL`.
 #[inline(always)]
-fn pattern<A: Abi>(comm: &Comm, source: c_int, tag: c_int) -> Option<Pattern> {
+pub(crate) fn pattern<A: Abi>(comm: &Comm, source: c_int, tag: c_int) -> Option<Pattern> {
     comm.checked_source(
         (source != A::MPI_ANY_SOURCE).then_some(source),
         (tag != A::MPI_ANY_TAG).then_some(tag),
@@ -257,9 +257,9 @@ pub unsafe fn MPI_Irecv<A: Abi>(
 ) -> Option<c_int> {
     let (request, bytes) = (NonNull::new(request)?, bytes::<A>(buf, count, datatype)?);
     // SAFETY: the program is calling, and lends the bytes until the request is complete.
-    let (buffer, engine) = unsafe { (Buffer::contiguous(bytes.cast(), bytes.len()), begin()?) };
+    let (buffer, mut engine) = unsafe { (Buffer::contiguous(bytes.cast(), bytes.len()), begin()?) };
     let pattern = pattern::<A>(communicator(&engine, comm)?, source, tag)?;
-    let handle = requests::handle_of(engine.start_receive(pattern, buffer));
+    let handle = requests::handle_of(engine.post_receive(pattern, buffer));
     // SAFETY: the request has a place.
     unsafe { request.write(RawHandle::encode(handle.erase())) };
     Some(MPI_SUCCESS)

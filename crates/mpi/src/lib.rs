@@ -20,6 +20,7 @@ mod errors;
 pub mod extensions;
 mod fast;
 mod fast_collectives;
+mod fast_vci;
 mod files;
 pub mod fortran;
 pub mod handle;
@@ -47,7 +48,7 @@ pub mod entries {
 
     use crate::entry::{Owner, run_for_value, run_unlocked};
     use crate::prelude::*;
-    use crate::{calls, fast};
+    use crate::{calls, fast, fast_vci};
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));
 }

@@ -27,7 +27,14 @@ pub struct CommObject {
     /// The hints that differ from their defaults.
     pub hints: RefCell<Info>,
 }
-object!(CommObject, Comm);
+object!(
+    CommObject,
+    Comm,
+    fn set_handle(handle: MPI_Comm, object: Option<&Self>) {
+        // SAFETY: the table keeps the object, and so its communicator, for as long as that has the handle.
+        unsafe { crate::fast_vci::list(handle, object.map(|object| &*object.comm)) }
+    }
+);
 
 impl CommObject {
     pub fn new(comm: impl Into<Rc<Comm>>, handler: Handler, session: MPI_Session) -> Self {

@@ -49,15 +49,18 @@ pub fn register(guard: &LockGuard, owner: Handle, request: Request) -> MPI_Reque
 #[inline(always)]
 pub fn in_slot(guard: &LockGuard, slot: u32) -> MPI_Request {
     match guard.engine() {
-        Some(engine) if slot & IN_PML != 0 => in_pml_slot(&engine.core().pml, slot),
+        Some(engine) if slot & IN_PML != 0 => in_slot_by(slot, |index| {
+            engine.with_request(RequestId::from_parts(index, 0), |core, id| core.pml.request_in(id.index()))
+        }),
         _ => RequestObject::table(guard).in_slot(slot),
     }
 }
 
-/// The same, if the slot is one of the PML's. For any other, the result names no request of the PML's.
+/// The same, if the slot is one of a PML's, whose `request_in` gives the generation. For any other slot, the result
+/// names no request of that PML's.
 #[inline(always)]
-fn in_pml_slot(pml: &Pml, slot: u32) -> MPI_Request {
-    Handle::new(slot, pml.request_in(slot & !IN_PML).generation())
+pub fn in_slot_by(slot: u32, request_in: impl FnOnce(u32) -> RequestId) -> MPI_Request {
+    Handle::new(slot, request_in(slot & !IN_PML).generation())
 }
 
 /// The PML's name for a send or a receive.
@@ -92,7 +95,9 @@ pub fn active(engine: &Engine, handle: MPI_Request) -> Result<Option<Request>> {
         })
     }
     match id_of(handle) {
-        Some(id) if engine.core().pml.is_complete(id).is_some() => Ok(Some(Request::Message(id))),
+        Some(id) if engine.with_request(id, |core, id| core.pml.is_complete(id)).is_some() => {
+            Ok(Some(Request::Message(id)))
+        }
         _ => in_table(engine.guard(), handle),
     }
 }
@@ -151,10 +156,10 @@ impl<A: Abi> RequestPlace<A> {
         request.finish(engine)
     }
 
-    /// Finishes the request, if it is a send or a receive that has succeeded.
+    /// Finishes the request, if it is a send or a receive of `pml` that has succeeded.
     #[inline(always)]
     fn take_success(&self, pml: &mut Pml) -> Option<Status> {
-        let status = match self.decode(|slot| in_pml_slot(pml, slot)) {
+        let status = match self.decode(|slot| in_slot_by(slot, |index| pml.request_in(index))) {
             REQUEST_DONE => Status::EMPTY,
             handle => pml.take_success(unchecked_id_of(handle))?.into(),
         };
@@ -162,7 +167,7 @@ impl<A: Abi> RequestPlace<A> {
         Some(status)
     }
 
-    /// Waits for a send or a receive, and finishes it. For any other request, and for one that fails, it
+    /// Waits for a send or a receive, and finishes it. For any other request, a VCI's, and one that fails, it
     /// returns `None` and leaves the handle as it was.
     #[inline(always)]
     pub fn wait_for_message(&self, engine: &Engine) -> Option<Status> {

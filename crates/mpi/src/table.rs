@@ -19,6 +19,9 @@ pub trait Object: Sized + 'static {
         Self::table(guard).get(handle).ok_or_else(|| handle.invalid(name))
     }
 
+    /// Called as the object gets `handle`, and with `None` just before it loses it.
+    fn set_handle(_handle: Handle<Self::Kind>, _object: Option<&Self>) {}
+
     /// Gives the object a handle.
     fn register(self, guard: &LockGuard) -> Handle<Self::Kind> {
         Self::table(guard).insert(Rc::new(self))
@@ -27,7 +30,7 @@ pub trait Object: Sized + 'static {
 
 /// Makes a type the [`Object`] of a kind, with a table of its own.
 macro_rules! object {
-    ($type:ty, $kind:ident) => {
+    ($type:ty, $kind:ident $(, $method:item)?) => {
         impl $crate::table::Object for $type {
             type Kind = $crate::handle::kind::$kind;
 
@@ -37,6 +40,8 @@ macro_rules! object {
                 static TABLE: weft_engine::Guarded<Table<$type>> = weft_engine::Guarded::new(Table::new());
                 TABLE.get(guard)
             }
+
+            $($method)?
         }
     };
 }
@@ -102,13 +107,16 @@ impl<T: Object> Table<T> {
             table.slots.push((0, None));
             table.slots.len() as u32 - 1
         });
+        let handle = Handle::new(slot, table.slots[slot as usize].0);
+        T::set_handle(handle, Some(&object));
         table.slots[slot as usize].1 = Some(object);
-        Handle::new(slot, table.slots[slot as usize].0)
+        handle
     }
 
     /// Frees a handle. Its object lasts while anything else uses it.
     pub fn remove(&self, handle: Handle<T::Kind>) -> Option<Rc<T>> {
         let (object, (slot, generation)) = (self.get(handle)?, handle.parts()?);
+        T::set_handle(handle, None);
         let table = &mut *self.0.borrow_mut();
         table.slots[slot as usize] = ((generation + 1) % GENERATIONS, None);
         table.free.push(slot);

@@ -14,6 +14,17 @@ fn a_second_thread_may_open_a_session_during_the_calls_of_the_first() {
     program.run(2, &["without-membarrier"]).succeeds();
 }
 
+/// A communicator gets a VCI only on a host with two cores for each rank.
+#[test]
+fn threads_send_and_receive_on_vcis() {
+    let program = Program::build("tests/c/vcis.c");
+    for (ranks, single_copy) in [(1, "1"), (2, "1"), (3, "0")] {
+        run(program.command(ranks).env("WEFT_CORES", "8").env("WEFT_SINGLE_COPY", single_copy)).succeeds();
+    }
+    let deadlock = run(program.command(2).arg("deadlock").env("WEFT_CORES", "8"));
+    deadlock.fails_with(&["deadlock", "MPI_Recv", "halo"]);
+}
+
 /// On a small host, more than two ranks would otherwise always be oversubscribed.
 #[test]
 fn ranks_with_a_core_each_spin_and_assist_each_other() {

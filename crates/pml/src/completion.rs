@@ -100,6 +100,11 @@ impl Pml {
         self.is_attended = is_attended;
     }
 
+    /// What [`set_attended`](Self::set_attended) has said.
+    pub fn is_attended(&self) -> bool {
+        self.is_attended
+    }
+
     /// Tries to cancel a request. Its [`Status`] tells, once it is complete, whether that worked.
     pub fn cancel<B: Btl>(&mut self, link: &mut Link<B>, id: RequestId) -> Result<()> {
         match self.requests.get(id).map(|request| &request.state) {

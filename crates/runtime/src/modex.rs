@@ -146,6 +146,12 @@ impl Modex {
         providers
     }
 
+    /// Ends the job with a BTL's error.
+    #[cold]
+    pub fn give_up(&self, why: &Error) -> ! {
+        self.job.give_up(&self.explain(why))
+    }
+
     pub(crate) fn job(&self) -> &Job {
         &self.job
     }

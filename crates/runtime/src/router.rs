@@ -164,6 +164,11 @@ impl Router {
         Self { shm, job_has_network: network.is_some(), network: network.map(Box::new), modex: modex.clone() }
     }
 
+    /// As [`Shm::open_vci`].
+    pub fn open_vci(&self, vci: usize) -> Result<Self> {
+        Ok(Self::new(self.shm.open_vci(vci)?, None, &self.modex))
+    }
+
     /// The further rails and the first, if there are several and `is_theirs`.
     #[inline(always)]
     fn rails(&mut self, is_theirs: bool) -> Option<(&mut Rails, &mut Verbs)> {

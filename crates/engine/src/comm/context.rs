@@ -41,6 +41,8 @@ pub enum Plane {
     Subgroups,
     /// The making of an intercommunicator.
     Intercomms,
+    /// The program's own messages, where they go through a [VCI](crate::vci). A proposal on this plane asks for that.
+    VciMessages = 7,
 }
 
 impl Plane {
@@ -49,6 +51,18 @@ impl Plane {
     pub fn of(self, context: Context) -> Context {
         Context(context.0 >> PLANE_BITS << PLANE_BITS | self as u64)
     }
+
+    /// Whether `context` is on this plane.
+    #[inline(always)]
+    pub fn has(self, context: Context) -> bool {
+        context.0 % (1 << PLANE_BITS) == self as u64
+    }
+}
+
+/// A number that goes up by one from each of a rank's proposals to the next.
+#[inline(always)]
+pub(crate) fn serial(context: Context) -> u64 {
+    context.0 >> PLANE_BITS
 }
 
 /// The communicators that exist with no agreement.

@@ -105,9 +105,13 @@ impl Comm {
     /// Starts to duplicate the communicator. The duplicate is [ready](Self::is_ready) once the
     /// request is complete.
     pub fn start_dup(&self, engine: &Engine) -> Result<(Rc<Self>, Request)> {
+        self.start_dup_with(engine, engine.propose_for_program())
+    }
+
+    fn start_dup_with(&self, engine: &Engine, proposal: Context) -> Result<(Rc<Self>, Request)> {
         let comm = Self::unnamed(engine, self.group.clone(), self.remote.clone());
         let comm = Rc::new(self.in_same_session(Self { topology: self.topology.clone(), ..comm }));
-        let values = Rc::new([engine.contexts.propose().0, 0, 0].map(Cell::new));
+        let values = Rc::new([proposal.0, 0, 0].map(Cell::new));
         // SAFETY: the agreement keeps the values until the reductions are complete.
         let word = |at: usize| unsafe { Buffer::contiguous(values[at].as_ptr().cast(), size_of::<u64>()) };
         let mut reductions = vec![engine.start_max(self.team(), word(0), word(1))?];
@@ -127,9 +131,9 @@ impl Comm {
         Ok((comm, Request::Other(agreement)))
     }
 
-    /// A communicator with the same groups and topology.
+    /// A communicator with the same groups and topology, and no VCI.
     pub fn dup(&self, engine: &Engine) -> Result<Rc<Self>> {
-        let (comm, request) = self.start_dup(engine)?;
+        let (comm, request) = self.start_dup_with(engine, engine.contexts.propose())?;
         request.wait(engine).result.map(|()| comm)
     }
 
@@ -142,7 +146,7 @@ impl Comm {
     /// The exchange of a split. A rank with no color wants no communicator.
     pub(super) fn gather_split(&self, engine: &Engine, color: Option<u32>, key: i32) -> Result<Split<'_>> {
         let color = color.map_or(-1, |color| color as i32);
-        let entry = SplitEntry { proposal: engine.contexts.propose(), color, key };
+        let entry = SplitEntry { proposal: engine.propose_for_program(), color, key };
         let remote = if self.is_inter() { engine.gather_all(self.team(), entry)? } else { Vec::new() };
         let local = engine.gather_all(self.local_team(), entry)?;
         // Communicators with no member in common can share a context.

@@ -15,13 +15,14 @@ use weft_pml::Context;
 use weft_transport::Peer;
 
 pub(crate) use channel::Channel;
-pub(crate) use context::Contexts;
+pub(crate) use context::{Contexts, serial};
 pub use context::{Plane, Reserved};
 pub use hardware::Hardware;
 
 use crate::p2p::Pool;
 use crate::report::Label;
 use crate::topology::Topology;
+use crate::vci::VciId;
 use crate::{Engine, Group, Result, ensure, error};
 
 /// A group of ranks, or two, with a space of messages of their own.
@@ -42,7 +43,8 @@ pub struct Comm {
 }
 
 struct Spaces {
-    context: Context,
+    /// The context of the program's own messages.
+    messages: Context,
     team: Team,
     /// Of an intercommunicator's local group alone.
     local_team: Option<Box<Team>>,
@@ -71,7 +73,9 @@ impl Comm {
         }
     }
 
-    fn settle(&self, engine: &Engine, context: Context) {
+    fn settle(&self, engine: &Engine, proposal: Context) {
+        let context = Plane::Messages.of(proposal);
+        let has_vci = engine.open_vci_for(proposal, self.group.iter().chain(self.partners.iter().copied()));
         if !engine.labels.add(context, &self.label) {
             engine.abort(
                 1,
@@ -82,7 +86,7 @@ impl Comm {
             Team::new(plane.of(context), self.rank, self.group.members(engine), remote)
         };
         self.contexts.get_or_init(|| Spaces {
-            context,
+            messages: if has_vci { proposal } else { context },
             team: team(Plane::Collective, self.is_inter().then(|| self.partners.clone())),
             local_team: self.is_inter().then(|| Box::new(team(Plane::LocalCollective, None))),
         });
@@ -100,10 +104,22 @@ impl Comm {
         self.contexts.get().is_some()
     }
 
-    /// The context of the program's own messages. [`Plane::of`] gives the others.
+    /// The context by which it is known. [`Plane::of`] gives its others.
     #[inline(always)]
     pub fn context(&self) -> Context {
-        self.spaces().context
+        Plane::Messages.of(self.message_context())
+    }
+
+    /// The context of the program's own messages.
+    #[inline(always)]
+    pub fn message_context(&self) -> Context {
+        self.spaces().messages
+    }
+
+    /// The VCI that carries those, if one does.
+    #[inline(always)]
+    pub fn vci(&self) -> Option<VciId> {
+        VciId::of_context(self.message_context())
     }
 
     /// Whether `context` is one of its planes.

@@ -10,7 +10,7 @@ use crate::{Engine, Group, Result, ensure, error};
 impl Channel<'_> {
     fn create(self, group: &Group) -> Option<Comm> {
         group.rank_of(self.engine.me())?;
-        let context = self.broadcast(group, 0, || vec![self.engine.contexts.propose().0])[0];
+        let context = self.broadcast(group, 0, || vec![self.engine.propose_for_program().0])[0];
         Some(Comm::new(self.engine, Context(context), group.clone(), None))
     }
 
@@ -28,7 +28,7 @@ impl Channel<'_> {
             let Ok((channel, peer)) = across().map_err(|error| refusal = Some(error)) else {
                 return Vec::new();
             };
-            let proposal = self.engine.contexts.propose().0;
+            let proposal = self.engine.propose_for_program().0;
             let ours: Vec<_> = [proposal]
                 .into_iter()
                 .chain(group.iter().map(|peer| self.engine.peers().name(peer).to_bits()))

@@ -196,19 +196,11 @@ impl Comm {
 
     /// Waits until no member needs another for the communicator's messages, so that each may end when it likes.
     pub fn disconnect(&self, engine: &Engine) -> Result {
-        let under_way: Vec<_> = {
-            let pml = &engine.core().pml;
-            // The program may have freed these requests, and then has no other way to wait for them.
-            let is_due = |(id, pending)| match pending {
-                Pending::Send(_, envelope, _) | Pending::Transfer(envelope, _) => {
-                    self.owns(envelope.context).then_some(id)
-                }
-                Pending::Receive(pattern, _) => {
-                    (self.owns(pattern.context) && pml.is_detached(id)).then_some(id)
-                }
-            };
-            pml.pending().filter_map(is_due).collect()
-        };
+        // The program may have freed these requests, and then has no other way to wait for them.
+        let under_way = engine.find_pending(|pending, is_detached| match pending {
+            Pending::Send(_, envelope, _) | Pending::Transfer(envelope, _) => self.owns(envelope.context),
+            Pending::Receive(pattern, _) => self.owns(pattern.context) && is_detached,
+        });
         under_way.into_iter().for_each(|id| engine.wait_for(id));
         engine.barrier(self)
     }

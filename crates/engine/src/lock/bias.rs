@@ -11,7 +11,9 @@ use super::sys::{AtomicBool, AtomicUsize, heavy_fence, light_fence};
 /// One thread's claim to the lock.
 ///
 /// Each thread has its own, for good. A former owner may be preempted between its first check and its store
-/// to `in_call`, and must not then overwrite the flag of the next owner.
+/// to `in_call`, and must not then overwrite the flag of the next owner. It has cache lines to itself, as threads
+/// that hold different locks write theirs at once.
+#[repr(align(128))]
 pub struct Bias {
     /// The thread's id while the lock is biased to it, and otherwise 0. Written with the mutex held.
     pub owner: AtomicUsize,

@@ -3,80 +3,42 @@
 //! Any other thread takes the mutex and revokes the bias. The lock is then *shared* until one thread has
 //! made many calls in a row.
 
-use std::cell::{Cell, RefCell};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use parking_lot::RawMutex;
 use parking_lot::lock_api::RawMutex as _;
 
 use super::bias::Bias;
-use super::sys::{heavy_fence_is_cheap, thread_id};
-
-/// The calls in a row that earn a bias. The mutex has by then cost about as much as a revocation does.
-const STREAK: u32 = 1024;
-
-/// Stands in for the bias while the lock is shared. No thread is its owner.
-static NOBODY: Bias = unowned();
-
-const fn unowned() -> Bias {
-    Bias { owner: AtomicUsize::new(0), in_call: AtomicBool::new(false) }
-}
+use super::owner::Owner;
+use super::sys::thread_id;
 
 pub struct BiasedLock {
-    /// The bias, or [`NOBODY`]. It is written with the mutex held, and never while its owner holds the lock.
-    bias: AtomicPtr<Bias>,
-    /// The thread that was last given a bias. Unlike the bias's `owner`, it stays during a revocation.
-    grantee: AtomicUsize,
+    owner: Owner,
     mutex: RawMutex,
     /// How many threads are waiting for the lock. It is only a hint to the holder.
     contenders: AtomicUsize,
     /// The thread that holds the mutex, or 0. A thread only compares it with its own id.
     holder: AtomicUsize,
-    history: History,
+    /// How often signal handlers of the holder have taken the lock again. Only the holder uses it.
+    nested: AtomicU32,
 }
-
-/// What the holder of the mutex keeps.
-struct History {
-    /// How often signal handlers of the holder have taken the lock again.
-    nested: Cell<u32>,
-    /// The last thread to hold the mutex, and its calls since another held it.
-    streak: Cell<(usize, u32)>,
-    /// The bias of each thread that has had one. Ids are reused, so there are no more than threads at once.
-    biases: RefCell<Vec<(usize, &'static Bias)>>,
-}
-
-// SAFETY: `history` is touched only with the mutex held.
-unsafe impl Sync for BiasedLock {}
 
 impl BiasedLock {
     pub const fn new() -> Self {
         Self {
-            bias: AtomicPtr::new(std::ptr::from_ref(&NOBODY).cast_mut()),
-            grantee: AtomicUsize::new(0),
+            owner: Owner::new(),
             mutex: RawMutex::INIT,
             contenders: AtomicUsize::new(0),
             holder: AtomicUsize::new(0),
-            history: History {
-                nested: Cell::new(0),
-                streak: Cell::new((0, 0)),
-                biases: RefCell::new(Vec::new()),
-            },
+            nested: AtomicU32::new(0),
         }
-    }
-
-    #[inline(always)]
-    fn bias(&self) -> &'static Bias {
-        // SAFETY: it only ever holds a `&'static Bias`, which `grant` released.
-        unsafe { &*self.bias.load(Acquire) }
     }
 
     /// Takes the lock if it is biased to this thread.
     #[inline(always)]
     pub fn try_lock_biased(&self) -> Option<&'static Bias> {
-        let bias = self.bias();
-        bias.try_lock(thread_id()).then_some(bias)
+        self.owner.try_enter()
     }
 
     /// Takes the lock through the mutex, and revokes any bias.
@@ -86,32 +48,29 @@ impl BiasedLock {
     #[cold]
     pub fn lock_shared(&self) {
         let me = thread_id();
-        if self.is_held_through_bias_by(me) {
+        if self.owner.is_entered_here() {
             return;
         }
         if self.holder.load(Relaxed) == me {
-            self.history.nested.update(|nested| nested + 1);
+            self.nested.fetch_add(1, Relaxed);
         } else {
             if !self.mutex.try_lock() {
                 self.contend(|| self.mutex.lock());
             }
             self.holder.store(me, Relaxed);
         }
-        if !self.is_shared() {
-            self.contend(|| self.revoke());
+        // SAFETY: the mutex is held.
+        unsafe {
+            if !self.is_shared() {
+                self.contend(|| self.owner.revoke());
+            }
+            self.owner.note_visit();
         }
-        self.history.streak.update(|(last, calls)| (me, if last == me { calls } else { 0 }));
-    }
-
-    fn is_held_through_bias_by(&self, me: usize) -> bool {
-        // The bias is acquired first, so the grantee is no older than it.
-        self.bias().in_call.load(Acquire) && self.grantee.load(Relaxed) == me
     }
 
     /// Whether this thread holds the lock.
     pub fn is_held_here(&self) -> bool {
-        let me = thread_id();
-        self.is_held_through_bias_by(me) || self.holder.load(Relaxed) == me
+        self.owner.is_entered_here() || self.holder.load(Relaxed) == thread_id()
     }
 
     fn contend(&self, wait: impl FnOnce()) {
@@ -120,23 +79,10 @@ impl BiasedLock {
         self.contenders.fetch_sub(1, Relaxed);
     }
 
-    fn revoke(&self) {
-        // The owner's release is a plain store, and wakes nobody. It usually comes within one poll.
-        let mut tries = 0;
-        self.bias().revoke(|| {
-            tries += 1;
-            match tries {
-                ..1000 => std::hint::spin_loop(),
-                _ => std::thread::sleep(Duration::from_micros(tries - 999).min(Duration::from_millis(1))),
-            }
-        });
-        self.bias.store(std::ptr::from_ref(&NOBODY).cast_mut(), Release);
-    }
-
     /// For the holder: whether it holds the lock through the mutex.
     #[inline(always)]
     pub fn is_shared(&self) -> bool {
-        std::ptr::eq(self.bias.load(Relaxed), &NOBODY)
+        self.owner.bias().is_none()
     }
 
     /// Whether another thread is waiting for the lock.
@@ -155,8 +101,8 @@ impl BiasedLock {
     /// # Safety
     /// This thread holds the lock, which is shared.
     pub unsafe fn count_call(&self) -> bool {
-        self.history.streak.update(|(me, calls)| (me, calls.saturating_add(1)));
-        self.history.streak.get().1 >= STREAK && heavy_fence_is_cheap() && !self.is_contended()
+        // SAFETY: with no bias, the holder has the mutex.
+        unsafe { self.owner.count_call() && !self.is_contended() }
     }
 
     /// Biases the lock to this thread, which goes on holding it.
@@ -164,24 +110,13 @@ impl BiasedLock {
     /// # Safety
     /// This thread holds the lock, which is shared.
     pub unsafe fn grant(&self) {
-        if self.history.nested.get() > 0 {
-            return;
+        if self.nested.load(Relaxed) == 0 {
+            // SAFETY: with no bias, the holder has the mutex.
+            unsafe {
+                self.owner.grant();
+                self.unlock_shared();
+            }
         }
-        let me = thread_id();
-        let bias = {
-            let mut biases = self.history.biases.borrow_mut();
-            let at = biases.binary_search_by_key(&me, |&(thread, _)| thread).unwrap_or_else(|at| {
-                biases.insert(at, (me, Box::leak(Box::new(unowned()))));
-                at
-            });
-            biases[at].1
-        };
-        bias.grant(me);
-        self.grantee.store(me, Relaxed);
-        self.history.streak.set((0, 0));
-        self.bias.store(std::ptr::from_ref(bias).cast_mut(), Release);
-        // SAFETY: the caller's promise.
-        unsafe { self.unlock_shared() };
     }
 
     /// Releases the lock. If it is shared, `before` runs first.
@@ -190,22 +125,20 @@ impl BiasedLock {
     /// This thread holds the lock.
     #[inline(always)]
     pub unsafe fn unlock(&self, before: impl FnOnce()) {
-        let bias = self.bias();
-        if std::ptr::eq(bias, &NOBODY) {
-            before();
-            // SAFETY: with no bias, the holder has the mutex.
-            unsafe { self.unlock_shared() };
-        } else {
-            bias.unlock();
+        if let Some(bias) = self.owner.bias() {
+            return bias.unlock();
         }
+        before();
+        // SAFETY: with no bias, the holder has the mutex.
+        unsafe { self.unlock_shared() };
     }
 
     /// # Safety
     /// This thread holds the mutex.
     #[cold]
     unsafe fn unlock_shared(&self) {
-        if let Some(nested) = self.history.nested.get().checked_sub(1) {
-            return self.history.nested.set(nested);
+        if let Some(nested) = self.nested.load(Relaxed).checked_sub(1) {
+            return self.nested.store(nested, Relaxed);
         }
         self.holder.store(0, Relaxed);
         // SAFETY: the caller's promise.
@@ -216,7 +149,9 @@ impl BiasedLock {
 #[cfg(test)]
 mod tests {
     use std::thread;
+    use std::time::Duration;
 
+    use super::super::owner::STREAK;
     use super::*;
 
     /// Runs `work` as a call would, and says whether that needed the mutex.

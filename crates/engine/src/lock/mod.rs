@@ -3,8 +3,10 @@
 
 mod bias;
 mod biased;
+mod lendable;
 #[cfg(test)]
 mod model;
+mod owner;
 mod sleepers;
 mod sys;
 
@@ -17,6 +19,7 @@ use weft_transport::sleep_on;
 
 use bias::Bias;
 use biased::BiasedLock;
+pub(crate) use lendable::{Borrowed, Lendable};
 use sleepers::Sleepers;
 pub(crate) use sys::thread_id;
 

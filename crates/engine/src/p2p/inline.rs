@@ -1,7 +1,8 @@
 //! The fast paths for short contiguous messages, which an entry point inlines. Where one declines, nothing has been
-//! sent or received.
+//! sent or received. They are for communicators with no VCI.
 
-use weft_pml::{Envelope, Pattern};
+use weft_datatype::Buffer;
+use weft_pml::{Envelope, Pattern, RequestId};
 use weft_transport::Peer;
 
 use crate::{Core, FastCall, Status};
@@ -33,6 +34,14 @@ impl FastCall {
         let Core { link, pml, .. } = self.core_mut();
         let received = pml.receive_inline(link, pattern, bytes, RECEIVE_TRIES);
         self.or_abort(received).map(Status::from)
+    }
+
+    /// Starts a receive.
+    #[inline(always)]
+    pub fn post_receive(&mut self, pattern: Pattern, buffer: Buffer) -> RequestId {
+        let Core { link, pml, .. } = self.core_mut();
+        let posted = pml.irecv(link, pattern, buffer);
+        self.or_abort(posted)
     }
 
     /// The protocols, without the cost of tracking borrows.

@@ -7,7 +7,7 @@ mod partitioned;
 
 use bytemuck::Pod;
 use weft_datatype::Buffer;
-use weft_pml::{Envelope, MessageId, Pattern, RequestId};
+use weft_pml::{Context, Envelope, MessageId, Pattern, RequestId};
 use weft_transport::Peer;
 
 pub(crate) use buffered::Buffered;
@@ -23,7 +23,7 @@ pub type Destination = Option<(Peer, Envelope)>;
 pub type Source = Option<Pattern>;
 
 /// A message that a matched probe has reserved.
-pub struct Message(MessageId);
+pub struct Message(Context, MessageId);
 
 /// The bytes of `values`.
 ///
@@ -67,7 +67,7 @@ impl Comm {
     #[inline(always)]
     pub fn checked_destination(&self, dest: i32, tag: i32) -> Option<(Peer, Envelope)> {
         let (peer, tag) = (*self.partners().get(dest as usize)?, u32::try_from(tag).ok()?);
-        Some((peer, Envelope { context: self.context(), source: self.rank(), tag, stamp: 0 }))
+        Some((peer, Envelope { context: self.message_context(), source: self.rank(), tag, stamp: 0 }))
     }
 
     /// Refuses a rank or a tag that is out of range.
@@ -98,7 +98,7 @@ impl Comm {
             Some(rank) => ((rank as usize) < self.partners().len()).then_some(rank as u32)?,
             None => Pattern::ANY,
         };
-        Some(Pattern { context: self.context(), source, tag })
+        Some(Pattern { context: self.message_context(), source, tag })
     }
 }
 
@@ -106,17 +106,18 @@ impl Engine {
     /// Starts a send with a request.
     #[inline(never)]
     pub(crate) fn start_send(&self, peer: Peer, envelope: Envelope, buffer: Buffer, mode: Mode) -> Request {
-        if self.core().pml.should_poll(peer) {
+        if self.core_for(envelope.context).pml.should_poll(peer) {
             self.poll();
         }
-        let Core { link, pml, .. } = &mut *self.core();
-        Request::Message(self.or_abort(pml.start_send(link, peer, envelope, buffer, mode)))
+        Request::Message(
+            self.start_on(envelope.context, |link, pml| pml.start_send(link, peer, envelope, buffer, mode)),
+        )
     }
 
     /// Sends the whole message in one frame, with no request. If it declines, nothing was sent.
     #[inline(always)]
     pub(crate) fn try_send(&self, peer: Peer, envelope: &Envelope, buffer: &Buffer) -> bool {
-        let Core { link, pml, .. } = &mut *self.core();
+        let Core { link, pml, .. } = &mut *self.core_for(envelope.context);
         self.or_abort(pml.try_send(link, peer, envelope, buffer))
     }
 
@@ -151,7 +152,7 @@ impl Engine {
     #[inline(always)]
     fn try_receive(&self, pattern: Pattern, buffer: &Buffer) -> Option<weft_pml::Status> {
         let tries = self.receive_tries();
-        let Core { link, pml, .. } = &mut *self.core();
+        let Core { link, pml, .. } = &mut *self.core_for(pattern.context);
         self.or_abort(pml.try_receive(link, pattern, buffer, tries))
     }
 
@@ -171,14 +172,17 @@ impl Engine {
     #[inline(always)]
     pub fn receive(&self, from: Source, buffer: Buffer) -> Completion {
         #[inline(never)]
-        fn with_request(engine: &Engine, from: Source, buffer: Buffer) -> Completion {
-            engine.core().pml.set_attended(true);
-            engine.irecv(from, buffer).wait(engine)
+        fn with_request(engine: &Engine, pattern: Pattern, buffer: Buffer) -> Completion {
+            // The receive may find an RTS, and chooses its protocol before the wait begins.
+            engine.core_for(pattern.context).pml.set_attended(true);
+            Request::Message(engine.start_receive(pattern, buffer)).wait(engine)
         }
-        match from.and_then(|pattern| self.try_receive(pattern, &buffer)) {
-            Some(status) => status.into(),
-            None => with_request(self, from, buffer),
-        }
+        let Some(pattern) = from else {
+            self.tick();
+            return NOBODY;
+        };
+        self.try_receive(pattern, &buffer)
+            .map_or_else(|| with_request(self, pattern, buffer), Completion::from)
     }
 
     /// Starts a receive.
@@ -191,21 +195,24 @@ impl Engine {
     /// Starts a receive from a real rank.
     #[inline(always)]
     pub fn start_receive(&self, pattern: Pattern, buffer: Buffer) -> RequestId {
-        let Core { link, pml, .. } = &mut *self.core();
-        self.or_abort(pml.irecv(link, pattern, buffer))
+        self.start_on(
+            pattern.context,
+            #[inline(always)]
+            |link, pml| pml.irecv(link, pattern, buffer),
+        )
     }
 
     /// Waits until `id` is complete, or is not known.
     #[inline(never)]
     pub fn wait_for(&self, id: RequestId) {
-        self.wait_for_requests(|| self.core().pml.is_complete(id) != Some(false));
+        self.wait_for_requests(|| Request::Message(id).is_complete(self));
     }
 
     /// The message that a receive would get, if one has arrived.
     pub fn iprobe(&self, from: Source) -> Option<Status> {
         let Some(pattern) = from else { return self.test(|| true).then_some(Status::NOBODY) };
         let mut found = None;
-        self.test(|| fill(&mut found, self.core().pml.probe(&pattern)));
+        self.test(|| fill(&mut found, self.core_for(pattern.context).pml.probe(&pattern)));
         found.map(Status::from)
     }
 
@@ -213,7 +220,9 @@ impl Engine {
     pub fn probe(&self, from: Source) -> Status {
         let mut found = None;
         if let Some(pattern) = from {
-            self.wait_in_probe(pattern, || fill(&mut found, self.core().pml.probe(&pattern)));
+            self.wait_in_probe(pattern, || {
+                fill(&mut found, self.core_for(pattern.context).pml.probe(&pattern))
+            });
         }
         found.map_or(Status::NOBODY, Status::from)
     }
@@ -221,19 +230,19 @@ impl Engine {
     /// Reserves a message, if one has arrived.
     pub fn improbe(&self, pattern: &Pattern) -> Option<(Message, Status)> {
         let mut found = None;
-        self.test(|| fill(&mut found, self.core().pml.mprobe(pattern)));
-        found.map(|(id, status)| (Message(id), status.into()))
+        self.test(|| fill(&mut found, self.core_for(pattern.context).pml.mprobe(pattern)));
+        found.map(|(id, status)| (Message(pattern.context, id), status.into()))
     }
 
     /// Waits for a message, and reserves it.
     pub fn mprobe(&self, pattern: &Pattern) -> (Message, Status) {
         let (id, status) = self.wait_for_message(pattern);
-        (Message(id), status.into())
+        (Message(pattern.context, id), status.into())
     }
 
     pub(crate) fn wait_for_message(&self, pattern: &Pattern) -> (MessageId, weft_pml::Status) {
         let mut found = None;
-        self.wait_in_probe(*pattern, || fill(&mut found, self.core().pml.mprobe(pattern)));
+        self.wait_in_probe(*pattern, || fill(&mut found, self.core_for(pattern.context).pml.mprobe(pattern)));
         found.expect("the wait has ended")
     }
 
@@ -244,15 +253,16 @@ impl Engine {
     }
 
     /// Starts to receive a reserved message.
-    pub fn imrecv(&self, message: Message, buffer: Buffer) -> Request {
-        let Core { link, pml, .. } = &mut *self.core();
-        Request::Message(self.or_abort(pml.imrecv(link, message.0, buffer)))
+    pub fn imrecv(&self, Message(context, id): Message, buffer: Buffer) -> Request {
+        Request::Message(self.start_on(context, |link, pml| pml.imrecv(link, id, buffer)))
     }
 }
 
+const NOBODY: Completion = Completion { status: Status::NOBODY, result: Ok(()) };
+
 #[cold]
 fn from_nobody() -> Request {
-    Request::new(Completion { status: Status::NOBODY, result: Ok(()) })
+    Request::new(NOBODY)
 }
 
 fn fill<T>(place: &mut Option<T>, value: Option<T>) -> bool {

@@ -106,7 +106,11 @@ impl Engine {
 
     /// The payload that has been sent over each BTL, by its name.
     pub fn traffic(&self) -> BTreeMap<&'static str, Traffic> {
-        self.core().pml.traffic_by_btl().collect()
+        let mut sums = BTreeMap::<_, Traffic>::new();
+        for (btl, traffic) in self.each_core().flat_map(|core| core.pml.traffic_by_btl()) {
+            *sums.entry(btl).or_default() += traffic;
+        }
+        sums
     }
 
     /// The accesses that have been counted, by the name of their targets' BTL and by [`Access`].

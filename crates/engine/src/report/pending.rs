@@ -67,7 +67,7 @@ impl Engine {
     fn operation(&self, kind: Kind, pattern: Pattern, peer: Option<Peer>, bytes: usize) -> Operation {
         let context = Plane::Messages.of(pattern.context);
         let comm = self.labels.name(context);
-        if context != pattern.context {
+        if !Plane::Messages.has(pattern.context) && !Plane::VciMessages.has(pattern.context) {
             return Operation {
                 kind: Kind::Collective,
                 comm,
@@ -91,10 +91,12 @@ impl Engine {
     }
 
     pub(crate) fn describe_wait(&self, call: String) -> Wait {
-        let pml = &self.core().pml;
+        let cores: Vec<_> = self.each_core().collect();
         let exactly = |weft_pml::Envelope { context, source, tag, .. }| Pattern { context, source, tag };
         let probe = self.watchdog.probing.get().map(|pattern| Pending::Receive(pattern, 0));
-        let mut all = probe.into_iter().chain(pml.pending().map(|(_, pending)| pending));
+        let mut all = probe
+            .into_iter()
+            .chain(cores.iter().flat_map(|core| core.pml.pending()).map(|(_, pending)| pending));
 
         let mut wait = Wait { call, ..Wait::default() };
         wait.pending.extend(self.watchdog.locking.borrow().iter().take(MAX_OPERATIONS - 1).map(
@@ -127,9 +129,9 @@ impl Engine {
         }
         wait.omitted = all.count() as u64;
 
-        let messages = pml.unmatched().take(MAX_SEARCHED).map(|(peer, envelope, bytes)| {
-            self.operation(Kind::Receive, exactly(envelope), Some(peer), bytes)
-        });
+        let messages = cores.iter().flat_map(|core| core.pml.unmatched()).take(MAX_SEARCHED).map(
+            |(peer, envelope, bytes)| self.operation(Kind::Receive, exactly(envelope), Some(peer), bytes),
+        );
         let near_miss = |message: Operation| {
             let differs = wait.pending.iter().find_map(|receive| sole_difference(receive, &message))?;
             Some(NearMiss { message, differs: differs.to_owned() })

@@ -201,7 +201,7 @@ impl Engine {
 
     /// The frames that this rank has sent and received, on all its endpoints.
     pub(crate) fn frames(&self) -> (u64, u64) {
-        let (own, served) = (self.core().link.frames(), self.service_frames());
-        (own.0 + served.0, own.1 + served.1)
+        let add = |sum: (u64, u64), more: (u64, u64)| (sum.0 + more.0, sum.1 + more.1);
+        self.each_core().map(|core| core.link.frames()).fold(self.service_frames(), add)
     }
 }

@@ -45,10 +45,9 @@ impl Region {
 /// Whether `variables` can move to shared memory. A write during or after the move would be lost if it came
 /// from another thread of the program, through an MPI window, or from a message under way.
 fn can_move(engine: &Engine, variables: &[Range<usize>]) -> bool {
-    let core = engine.core();
     let has_mpi = engine.is_open(Interface::World) || engine.is_open(Interface::Session);
-    (!has_mpi || (core.pml.is_idle() && core.link.is_idle() && core.osc.is_idle()))
-        && !variables.iter().any(|range| core.osc.registry().may_expose(range))
+    (!has_mpi || engine.each_core().all(|core| core.is_idle()))
+        && !variables.iter().any(|range| engine.core().osc.registry().may_expose(range))
         && weft_os::thread::program_threads() == Some(1)
 }
 

@@ -1,7 +1,7 @@
 //! The performance variables that there are, and where each comes from.
 
 use weft_engine::{Access, Engine, Tally};
-use weft_pml::{Pending, Traffic};
+use weft_pml::{Pending, Pml, Traffic};
 
 use super::categories::Category::{self, Messages, OneSided, Queues, Waits};
 
@@ -51,7 +51,11 @@ fn accesses(engine: &Engine, kind: Access) -> Tally {
 }
 
 fn pending(engine: &Engine, is_counted: fn(&Pending) -> bool) -> u64 {
-    engine.core().pml.pending().filter(|(_, pending)| is_counted(pending)).count() as u64
+    total(engine, |pml| pml.pending().filter(|(_, pending)| is_counted(pending)).count())
+}
+
+fn total(engine: &Engine, count: impl Fn(&Pml) -> usize) -> u64 {
+    engine.each_core().map(|core| count(&core.pml) as u64).sum()
 }
 
 macro_rules! variables {
@@ -71,9 +75,9 @@ macro_rules! variables {
 variables! {
     posted_recvq_length: Queues, Level, |engine| pending(engine, |it| matches!(it, Pending::Receive(..))),
         "The receives that wait for a message";
-    unexpected_recvq_length: Queues, Level, |engine| engine.core().pml.unmatched().count() as u64,
+    unexpected_recvq_length: Queues, Level, |engine| total(engine, |pml| pml.unmatched().count()),
         "The messages that wait for a receive";
-    unexpected_recvq_buffer_size: Queues, Level, |engine| engine.core().pml.unexpected_bytes() as u64,
+    unexpected_recvq_buffer_size: Queues, Level, |engine| total(engine, Pml::unexpected_bytes),
         "The bytes that are held for messages that wait for a receive";
     pending_sends: Queues, Level, |engine| pending(engine, |it| matches!(it, Pending::Send(..))),
         "The sends that wait for their receiver, or for room";
