@@ -64,12 +64,13 @@ def report(table: Table, names: list[str]) -> dict[str, float]:
     return speedups
 
 
-def compare(args: argparse.Namespace, stacks: list[Stack], measure: Callable[[Stack, str], str]) -> dict[str, float]:
+def compare(args: argparse.Namespace, stacks: list[Stack], measure: Callable[[Stack, str], str],
+            job_of: Callable[[str], str] = str) -> dict[str, float]:
     """Measures and reports. `measure` runs the cases whose names start with a text, and gives their lines of
-    "case microseconds hop hop"."""
+    "case microseconds hop hop". `job_of` gives that text for a case that must be run again."""
     samples: Samples = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for turn in range(args.runs + RETRIES):
-        unsettled = [case for case, by_band in comparable(samples, stacks).items() if not by_band]
+        unsettled = dict.fromkeys(job_of(case) for case, by_band in comparable(samples, stacks).items() if not by_band)
         for only in [args.only] if turn < args.runs else unsettled:
             # The order alternates, so that no stack gains from always running after another.
             for stack in stacks[::-1] if turn % 2 else stacks:

@@ -21,6 +21,7 @@ use crate::kind::Kind;
 use crate::layout::MOST_RINGS;
 use crate::medium::Medium;
 use crate::queues::{Armed, Queues};
+use crate::ring::LONGEST;
 use crate::rma::Copies;
 use crate::sender::RingPolicy;
 use crate::single_copy::Direction;
@@ -164,6 +165,18 @@ impl Btl for Shm {
     #[inline(always)]
     fn peek<R>(&mut self, peek: Peek, take: impl FnOnce(&[u8]) -> Option<R> + Copy) -> Result<Peeked<R>> {
         Ok(if self.rma.is_unfinished() { Peeked::Other } else { self.queues.peek(peek, take) })
+    }
+
+    #[inline(always)]
+    fn preview<R>(&mut self, tries: usize, see: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
+        let mut seen = None;
+        if !self.rma.is_unfinished() {
+            _ = self.queues.peek(Peek { longest: LONGEST, tries }, |frame| {
+                seen = see(frame);
+                None::<()>
+            });
+        }
+        seen
     }
 
     fn allocate(&mut self, len: usize) -> Result<Segment> {

@@ -142,18 +142,14 @@ impl<M: Medium> Receiver<M> {
     /// The place in `polled` whose turn comes after `turn`.
     #[inline(always)]
     fn after(&self, turn: usize) -> usize {
-        if turn + 1 < self.polled.len() { turn + 1 } else { 0 }
+        if turn.wrapping_add(1) < self.polled.len() { turn.wrapping_add(1) } else { 0 }
     }
 
     /// Hands `sink` the frames that have arrived. Says whether anything happened.
     #[inline(always)]
     pub fn poll(&mut self, common: &mut Common<M>, sink: &mut impl Sink) -> Result<bool> {
         let mut active = false;
-        if common.medium.doorbell().has_news() {
-            std::hint::cold_path();
-            self.answer_doorbell(common, sink)?;
-            active = true;
-        }
+        // The rings come first, for the sake of a frame that a peek has shown and left.
         for _ in 0..self.polled.len() {
             self.turn = self.after(self.turn);
             let ring = &mut self.polled[self.turn];
@@ -166,6 +162,11 @@ impl<M: Medium> Receiver<M> {
                 break;
             }
         }
+        if common.medium.doorbell().has_news() {
+            std::hint::cold_path();
+            self.answer_doorbell(common, sink)?;
+            active = true;
+        }
         if self.polled.len() > ALWAYS_POLLED {
             self.sweep(&common.medium);
         }
@@ -174,6 +175,7 @@ impl<M: Medium> Receiver<M> {
 
     /// As [`Btl::peek`](weft_transport::Btl::peek). It declines the record that completes a
     /// batch of credits, since only a poll returns those. So a caller whose every peek would succeed still polls.
+    /// A frame that it leaves is the first that the next poll or peek brings.
     #[inline(always)]
     pub fn peek<R>(
         &mut self,
@@ -205,7 +207,10 @@ impl<M: Medium> Receiver<M> {
             }
             _ => None,
         };
-        let Some(taken) = taken else { return Peeked::Other };
+        let Some(taken) = taken else {
+            self.turn = turn.wrapping_sub(1);
+            return Peeked::Other;
+        };
         self.turn = turn;
         common.arrivals = common.arrivals.wrapping_add(1);
         Peeked::Taken(taken)

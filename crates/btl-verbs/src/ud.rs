@@ -25,7 +25,9 @@ pub const GLOBAL_HEADER: usize = 40;
 /// The most datagrams for one doorbell. The NIC is idle until it rings.
 const CHAIN: usize = 16;
 /// The NIC takes microseconds to make room in a send queue, and wakes nobody when it has.
-pub const RETRY_WHEN_FULL: Duration = Duration::from_micros(500);
+const RETRY_WHEN_FULL: Duration = Duration::from_micros(500);
+/// While a congested link holds the NIC up, the pauses grow to this.
+const LONGEST_RETRY: Duration = Duration::from_millis(100);
 /// Finding that a port has no route can block for a second, so it is not tried again at once.
 const RETRY_ROUTE: Duration = Duration::from_millis(200);
 
@@ -96,6 +98,8 @@ pub struct SendQueue {
     /// The buffers are used in turn. The identifier of a request is the count of those taken, its own included.
     taken: u64,
     freed: u64,
+    /// When a wait for the NIC began, if it has freed no buffer since.
+    stalled_at: Option<Instant>,
     device: Arc<Device>,
 }
 
@@ -110,6 +114,7 @@ impl Sender {
             chain: Chain::default(),
             taken: 0,
             freed: 0,
+            stalled_at: None,
             device: device.clone(),
         }))))
     }
@@ -121,6 +126,13 @@ impl Sender {
         let result = send(&mut queue)?;
         queue.ring();
         Ok(result)
+    }
+
+    /// When to look again whether the NIC has sent more. The pause is half of the time for which it has sent nothing.
+    pub fn retry_at(&self, now: Instant) -> Instant {
+        let mut queue = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let stalled_at = if queue.is_empty() { now } else { *queue.stalled_at.get_or_insert(now) };
+        now + ((now - stalled_at) / 2).clamp(RETRY_WHEN_FULL, LONGEST_RETRY)
     }
 }
 
@@ -204,7 +216,9 @@ impl SendQueue {
                 completions.poll(&mut batch).map_err(|why| self.device.context.cannot("poll", &why))?;
             match batch[..count].last() {
                 None => break,
-                Some(done) if done.status == IBV_WC_SUCCESS => self.freed = done.wr_id,
+                Some(done) if done.status == IBV_WC_SUCCESS => {
+                    (self.freed, self.stalled_at) = (done.wr_id, None)
+                }
                 Some(_) => self.replace_pair(),
             }
         }
@@ -213,6 +227,6 @@ impl SendQueue {
 
     #[cold]
     fn replace_pair(&mut self) {
-        (self.pair, self.freed) = (None, self.taken);
+        (self.pair, self.freed, self.stalled_at) = (None, self.taken, None);
     }
 }

@@ -60,6 +60,20 @@ impl Buffer {
         Ok(Self { first, len, datatype })
     }
 
+    /// The same, if instances of `datatype` lie in one run however many they are.
+    ///
+    /// # Safety
+    /// As for [`new`](Self::new).
+    #[inline(always)]
+    pub unsafe fn dense(base: *mut u8, count: usize, datatype: &Datatype) -> Option<Self> {
+        let len = datatype.packed_size(count).ok()?;
+        datatype.is_dense().then(|| Self {
+            first: base.wrapping_offset(datatype.typemap().first),
+            len,
+            datatype: None,
+        })
+    }
+
     fn scattered(count: usize, datatype: &Datatype) -> Result<Option<Datatype>, Error> {
         if count == 0 || (count == 1 && matches!(datatype.typemap().layout, Layout::Run(_))) {
             return Ok(None);

@@ -158,6 +158,9 @@ impl Connection {
 }
 
 fn serve(listener: &UnixListener, stopped: &PipeReader, network: &Mutex<Network>) {
+    // A NIC does not wait for a core behind hundreds of ranks. Without the privilege for this, large jobs are slow.
+    // SAFETY: on Linux it changes the priority of this thread, and nothing else.
+    unsafe { libc::nice(-20) };
     let (mut connections, mut accepted, mut next_timer) = (Vec::<Connection>::new(), 0, None::<Instant>);
     loop {
         let sockets = connections.iter().map(|connection| connection.socket.as_raw_fd());

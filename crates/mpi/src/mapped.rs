@@ -52,7 +52,7 @@ pub fn array<T>(start: *const T, len: usize, name: &'static str) -> Result<NonNu
 #[inline(always)]
 pub fn buffer(buffer: &Buffer, name: &'static str) -> Result {
     #[cold]
-    fn check(buffer: &Buffer, name: &str) -> Result {
+    fn check(buffer: Buffer, name: &str) -> Result {
         let (start, len) = (buffer.span().0.addr(), buffer.span().1);
         // The gaps of a datatype need not be mapped, so only its two ends are known to be.
         let exists = match buffer.as_contiguous() {
@@ -62,5 +62,6 @@ pub fn buffer(buffer: &Buffer, name: &'static str) -> Result {
         ensure!(exists, Count, "{name} cannot span {len} bytes: the memory that it is in ends before that");
         Ok(())
     }
-    if buffer.len() > SMALL_BUFFER { check(buffer, name) } else { Ok(()) }
+    // With a copy, the buffer itself need not be in memory.
+    if buffer.len() > SMALL_BUFFER { check(buffer.clone(), name) } else { Ok(()) }
 }

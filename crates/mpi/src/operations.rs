@@ -59,7 +59,7 @@ impl UserFunction {
 }
 
 /// How `op` combines vectors of `count` instances of `datatype`, which the program knows by `handle`.
-#[inline]
+#[inline(always)]
 pub fn reduction<'a>(
     guard: &LockGuard,
     op: MPI_Op,

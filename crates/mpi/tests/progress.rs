@@ -14,6 +14,15 @@ fn a_second_thread_may_open_a_session_during_the_calls_of_the_first() {
     program.run(2, &["without-membarrier"]).succeeds();
 }
 
+/// With more than 16 ranks, frames come through the inbox as well as through rings.
+#[test]
+fn a_receive_gets_the_message_that_a_probe_has_found() {
+    let program = Program::build("tests/c/probes.c");
+    for (ranks, cores) in [(2, "2"), (4, "4"), (18, "2")] {
+        run(program.command(ranks).env("WEFT_CORES", cores)).succeeds();
+    }
+}
+
 /// A communicator gets a VCI only on a host with two cores for each rank.
 #[test]
 fn threads_send_and_receive_on_vcis() {

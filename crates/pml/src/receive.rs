@@ -8,6 +8,7 @@ use crate::envelope::{Pattern, Status};
 use crate::id::{MessageId, RequestId};
 use crate::request::State;
 use crate::state::Pml;
+use crate::wire::Header;
 
 impl Pml {
     /// Starts a receive: it takes the oldest unexpected message that matches, or else is posted.
@@ -68,6 +69,28 @@ impl Pml {
     pub fn probe(&mut self, pattern: &Pattern) -> Option<Status> {
         let slot = self.unexpected.find(pattern)?;
         Some(self.status_of_unexpected(slot))
+    }
+
+    /// As [`probe`](Self::probe), and the message may also be the next frame, if that comes within so many `tries`. It
+    /// is then left in the BTL, from where its receive copies it just once.
+    #[inline]
+    pub fn probe_ahead<B: Btl>(
+        &mut self,
+        link: &mut Link<B>,
+        pattern: &Pattern,
+        tries: usize,
+    ) -> Option<Status> {
+        if !self.unexpected.is_empty()
+            && let Some(status) = self.probe(pattern)
+        {
+            return Some(status);
+        }
+        // A posted receive may want the frame, and its sender may be waiting for a reply that only a poll sends.
+        if tries == 0 || self.due || link.has_backlog() || self.posted.may_overlap(pattern) {
+            return None;
+        }
+        let (envelope, len) = link.btl.preview(tries, Header::of_any)?;
+        pattern.matches(&envelope).then(|| Status::whole(envelope, len))
     }
 
     /// As [`probe`](Self::probe), and reserves the message for [`imrecv`](Self::imrecv).

@@ -91,6 +91,17 @@ impl Header {
         (header.first_word == Kind::Eager.first_word()).then(|| (header.envelope(), payload))
     }
 
+    /// The envelope and the length of the message that a frame begins, if it begins one.
+    #[inline(always)]
+    pub fn of_any(frame: &[u8]) -> Option<(Envelope, usize)> {
+        if let Some((envelope, payload)) = Self::of_eager(frame) {
+            return Some((envelope, payload.len()));
+        }
+        let Start { header, len, .. } = bytemuck::pod_read_unaligned(frame.get(..size_of::<Start>())?);
+        let begins = [Kind::First, Kind::Rts].map(Kind::first_word).contains(&header.first_word);
+        begins.then(|| (header.envelope(), len as usize))
+    }
+
     #[inline]
     pub fn envelope(&self) -> Envelope {
         Envelope { context: self.context, source: self.source, tag: self.tag, stamp: self.stamp }

@@ -329,6 +329,13 @@ impl Btl for Router {
         })
     }
 
+    /// Only frames in shared memory are shown, which a poll brings before those of the network.
+    #[inline(always)]
+    fn preview<R>(&mut self, tries: usize, see: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
+        let Some(network) = &mut self.network else { return self.shm.preview(tries, see) };
+        self.shm.preview(1, see).inspect(|_| network.head_start = 0)
+    }
+
     fn allocate(&mut self, len: usize) -> Result<Segment> {
         self.shm.allocate(len)
     }

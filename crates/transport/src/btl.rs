@@ -62,6 +62,13 @@ pub trait Btl {
         Ok(Peeked::Other)
     }
 
+    /// Shows `see` the very frame that the next poll or peek will bring first, if the BTL can promise that of one that
+    /// comes within so many `tries`. The frame stays where it is.
+    #[inline(always)]
+    fn preview<R>(&mut self, _tries: usize, _see: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
+        None
+    }
+
     /// Allocates zeroed memory that peers on this host can [`map`](Self::map) once it is registered.
     fn allocate(&mut self, len: usize) -> Result<Segment> {
         Segment::private(len)

@@ -23,7 +23,6 @@ use crate::endpoint::{Endpoint, Resources};
 use crate::fault;
 use crate::lock::Guest;
 use crate::orders::Order;
-use crate::ud::RETRY_WHEN_FULL;
 
 /// The notices that are read before the answers go out. With no such limit, a gather from thousands would never get any.
 const BATCH: usize = 32;
@@ -74,8 +73,8 @@ impl Connector {
             let is_full = self.connections.send(|| self.protocol.next_message())?;
             if !has_more {
                 let now = Instant::now();
-                let next =
-                    [due, self.next_look, is_full.then(|| now + RETRY_WHEN_FULL)].into_iter().flatten();
+                let retry = is_full.then(|| self.connections.resources.sender.retry_at(now));
+                let next = [due, self.next_look, retry].into_iter().flatten();
                 sleep_on(&fds, next.min().map_or(Duration::from_secs(3600), |next| next - now));
             }
             self.listener.disarm();

@@ -4,8 +4,8 @@
 //! packet has a [`Header`] that tells all that its sender has received, so a lost acknowledgement is made good by the next.
 //!
 //! - **Loss.** A header echoes the time stamp of the last packet that arrived. A segment is sent again once a packet that
-//!   left well after it has arrived. After a silence one packet probes, at pauses that double. So a receiver that is
-//!   merely slow gets no flood of repeats.
+//!   left well after it has arrived. After a silence of two round trips one packet probes, at pauses that double. So a
+//!   receiver or a network that is merely slow gets no flood of repeats.
 //! - **Congestion.** The window of segments in flight halves with a loss, and grows with each acknowledgement.
 //! - **Flow control.** At most [`wire::UNREAD_FRAMES`] may wait for the receiving program. Once [`MOST_HELD`] bytes await
 //!   acknowledgement, each peer gets one frame at a time.
@@ -73,6 +73,8 @@ struct Flow {
     /// When to probe, and when its entry among the timers expires, which is no later.
     probe_at: Option<Instant>,
     timer: Option<Instant>,
+    /// The pause that ends with that probe.
+    pause: Duration,
     /// The probes since the peer last made progress.
     probes: u32,
     /// The sum of the pauses since the peer was heard. Unlike a clock, it stands still while the job is stopped.
@@ -100,6 +102,9 @@ pub struct Datagrams {
     unsettled: FxHashSet<Peer>,
     /// The bytes of all segments that are not yet acknowledged.
     held: usize,
+    /// The smoothed time of a round trip, SRTT in RFC 6298. All peers share it, since most have too little traffic for one
+    /// of their own.
+    round_trip: Duration,
     epoch: Instant,
     timeout: Duration,
     random: fastrand::Rng,
@@ -110,7 +115,17 @@ impl Datagrams {
     pub fn new(now: Instant, timeout: Duration, seed: u64) -> Self {
         let (flows, outbox, timers, unsettled) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
-        Self { flows, outbox, timers, unsettled, held: 0, epoch: now, timeout, random }
+        Self {
+            flows,
+            outbox,
+            timers,
+            unsettled,
+            held: 0,
+            round_trip: Duration::ZERO,
+            epoch: now,
+            timeout,
+            random,
+        }
     }
 
     /// Whether `peer` has room for a frame. If not, it is asked until it has.
@@ -150,11 +165,17 @@ impl Datagrams {
         now: Instant,
         deliver: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let flow = self.flows.entry(peer).or_default();
+        let (stamp, flow) = (self.stamp(now), self.flows.entry(peer).or_default());
         (flow.has_answered, flow.is_given_up, flow.silence) = (true, false, Duration::ZERO);
+        let oldest = flow.outbound.oldest();
         let has_advanced = flow.outbound.on_acknowledgement(header, &mut self.held);
         if has_advanced {
             (flow.probes, flow.probe_at) = (0, None);
+        }
+        // Only a header that acknowledges something new is sure to have left soon after the packet that it echoes.
+        if flow.outbound.oldest() != oldest {
+            let sample = Duration::from_micros(stamp.wrapping_sub(header.echo).into()).min(PAUSES[1]);
+            self.round_trip = (7 * self.round_trip + sample) / 8;
         }
         let delivered = flow.inbound.receive(header, segment, reader, deliver);
         // A leaving endpoint says that it has the last acknowledgement, so that the peer need not linger.
@@ -253,9 +274,13 @@ impl Datagrams {
         !self.outbox.is_empty()
     }
 
+    /// A stamp wraps after 71 minutes, which can cost one needless repeat.
+    fn stamp(&self, now: Instant) -> u32 {
+        (now - self.epoch).as_micros() as u32
+    }
+
     pub fn next_packet(&mut self, now: Instant) -> Option<(Peer, Packet<'_>)> {
-        // The stamp wraps after 71 minutes, which can cost one needless repeat.
-        let stamp = (now - self.epoch).as_micros() as u32;
+        let stamp = self.stamp(now);
         let peer = loop {
             let peer = self.outbox.pop_front()?;
             let flow = self.flows.entry(peer).or_default();
@@ -296,8 +321,10 @@ impl Datagrams {
             return;
         }
         // The random part keeps senders that overran a receiver together from probing it together.
-        let jittered = || now + pause(flow.probes).mul_f32(0.5 + self.random.f32());
-        let due = *flow.probe_at.get_or_insert_with(jittered);
+        let due = *flow.probe_at.get_or_insert_with(|| {
+            flow.pause = pause(self.round_trip, flow.probes);
+            now + flow.pause.mul_f32(0.5 + self.random.f32())
+        });
         if flow.timer.is_none_or(|timer| due < timer) {
             flow.timer = Some(due);
             self.timers.push(Reverse((due, peer)));
@@ -307,11 +334,11 @@ impl Datagrams {
     /// Acts on a silence. False if the peer is given up, and that is a fault.
     fn probe(&mut self, peer: Peer, is_patient: impl Fn() -> bool) -> bool {
         let flow = self.flows.entry(peer).or_default();
-        flow.silence += pause(flow.probes);
+        flow.silence += flow.pause;
         flow.probes += 1;
         let is_needed = flow.outbound.has_program_frames();
         // A peer that answers every probe is silent for one pause at a time, which a short timeout must allow.
-        let is_overdue = flow.silence >= self.timeout.max(3 * pause(flow.probes));
+        let is_overdue = flow.silence >= self.timeout.max(3 * pause(self.round_trip, flow.probes));
         let may_be_stopped = flow.has_answered && flow.silence / PATIENCE < self.timeout;
         flow.is_given_up = is_overdue && !(may_be_stopped && is_patient());
         if flow.is_given_up || !is_needed && flow.silence >= LINGER {
@@ -329,8 +356,8 @@ impl Datagrams {
 }
 
 /// The pause after so many `probes`.
-fn pause(probes: u32) -> Duration {
-    (PAUSES[0] * (1 << probes.min(16))).min(PAUSES[1])
+fn pause(round_trip: Duration, probes: u32) -> Duration {
+    (PAUSES[0].max(2 * round_trip) * (1 << probes.min(16))).min(PAUSES[1])
 }
 
 #[cfg(test)]

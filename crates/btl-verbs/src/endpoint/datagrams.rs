@@ -21,7 +21,7 @@ use crate::orders::{Need, Order};
 use crate::ranking::Ranking;
 use crate::receives::Receives;
 use crate::sys::*;
-use crate::ud::{self, Envelope, GLOBAL_HEADER, RETRY_WHEN_FULL, Route, mtu_bytes};
+use crate::ud::{self, Envelope, GLOBAL_HEADER, Route, mtu_bytes};
 
 /// A message of this length takes about as long in datagrams as a connection takes to make.
 const WORTH_A_CONNECTION: usize = 4 << 20;
@@ -256,9 +256,11 @@ impl Endpoint {
             self.fail(self.silent(peer, has_answered));
         }
         self.transmit(now)?;
-        let protocol = &self.cold().protocol;
-        let due =
-            protocol.has_output().then(|| now + RETRY_WHEN_FULL).into_iter().chain(protocol.due()).min();
+        // A probe could not leave before the send queue has room.
+        let due = match &self.cold().protocol {
+            protocol if protocol.has_output() => Some(self.resources.sender.retry_at(now)),
+            protocol => protocol.due(),
+        };
         self.resources.is_attended.store(due.is_some(), Ordering::Relaxed);
         Ok(due)
     }

@@ -12,7 +12,6 @@ use crate::datagram::Reader;
 use crate::fault;
 use crate::ibv::Request;
 use crate::sys::*;
-use crate::ud::RETRY_WHEN_FULL;
 
 /// A rank that only waits has nothing in flight that could fail, so it reads from each peer this often.
 const KEEPALIVE: Duration = Duration::from_secs(15);
@@ -335,8 +334,12 @@ impl Endpoint {
         if self.has_chores && (self.send_what_is_owed()? || !self.copied.is_empty()) || self.refill()? {
             return Ok(Duration::ZERO);
         }
-        // Nothing wakes the caller when the last datagram has left.
-        let longest = self.housekeep()?.min(if self.leaving.is_some() { RETRY_WHEN_FULL } else { KEEPALIVE });
+        let mut longest = self.housekeep()?.min(KEEPALIVE);
+        if self.leaving.is_some() {
+            // Nothing wakes the caller when the last datagram has left.
+            let now = Instant::now();
+            longest = longest.min(self.resources.sender.retry_at(now) - now);
+        }
         let fault = |why| -> Error { self.resources.device.context.cannot("wait for completions", &why) };
         fds.extend([self.resources.completions.arm().map_err(fault)?, self.wakes_endpoint.fd()]);
         Ok(if self.refill()? || self.wakes_endpoint.has_rung() { Duration::ZERO } else { longest })

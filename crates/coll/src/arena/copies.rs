@@ -138,6 +138,9 @@ impl Arena {
                 pack(block, offset, Span { start, len });
                 port.post(round, start, block.len());
                 longest = longest.max(carried);
+                if incoming.sources.len() == self.size && carried <= step {
+                    port.acquire_next_slot();
+                }
             }
             // The own block is copied while the others' pieces are on their way.
             match own.map(|(from, to)| (from, Span::of(to).filter(|to| to.len <= LONGEST_BLOCK), to)) {

@@ -126,8 +126,8 @@ impl Port {
     /// Takes that line by a store, since some processors ignore the prefetch of a line that they hold for reading.
     /// Later stores wait for this one, so it suits a rank that has posted and must now wait for the others.
     #[inline(always)]
-    pub fn acquire_slot_after(&self, number: u64) {
-        self.slot_after(number).spare.store(0, Relaxed);
+    pub fn acquire_next_slot(&self) {
+        self.slot_after(self.first.get().number()).spare.store(0, Relaxed);
     }
 
     /// Counts the rounds from the next one on.

@@ -209,6 +209,9 @@ impl Arena {
                     unsafe { operator.fold(1 + children.len(), operand, Span { start, len }) };
                 }
                 port.post(round, start, size);
+                if goal == Goal::All && len == size {
+                    port.acquire_next_slot();
+                }
             }
             if !folded.is_empty() {
                 let own = match children {

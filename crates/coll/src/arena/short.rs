@@ -106,7 +106,7 @@ impl ShortRun {
             unsafe { copy_run(outgoing.start, room, outgoing.len) };
             port.post(0, room, len);
             if !kind.has_root() {
-                port.acquire_slot_after(self.ticket.number);
+                port.acquire_next_slot();
             }
         }
         let next = if let Stage::Reading(next) = self.stage { next } else { sources.start };

@@ -179,7 +179,8 @@ impl Kernel {
 
     /// As [`apply`](Self::apply), to two buffers of any layout that do not overlap.
     pub fn reduce(&self, input: &Buffer, inout: &Buffer) {
-        assert!(input.len() == inout.len() && input.len().is_multiple_of(self.basic.size()));
+        assert!(input.len() == inout.len());
+        debug_assert!(input.len().is_multiple_of(self.basic.size()));
         if let (Some(left), Some(out)) = (input.as_contiguous(), inout.as_contiguous()) {
             // SAFETY: the constructors' contracts cover both runs.
             return unsafe { self.combine(left, out, out, input.len()) };

@@ -212,19 +212,25 @@ impl Engine {
     pub fn iprobe(&self, from: Source) -> Option<Status> {
         let Some(pattern) = from else { return self.test(|| true).then_some(Status::NOBODY) };
         let mut found = None;
-        self.test(|| fill(&mut found, self.core_for(pattern.context).pml.probe(&pattern)));
+        self.test(|| fill(&mut found, self.probe_ahead(&pattern, 1)));
         found.map(Status::from)
     }
 
     /// Waits for the message that a receive would get.
     pub fn probe(&self, from: Source) -> Status {
-        let mut found = None;
-        if let Some(pattern) = from {
-            self.wait_in_probe(pattern, || {
-                fill(&mut found, self.core_for(pattern.context).pml.probe(&pattern))
-            });
+        let Some(pattern) = from else { return Status::NOBODY };
+        self.tick();
+        let mut found = self.probe_ahead(&pattern, self.receive_tries());
+        if found.is_none() {
+            self.wait_in_probe(pattern, || fill(&mut found, self.probe_ahead(&pattern, 1)));
         }
-        found.map_or(Status::NOBODY, Status::from)
+        found.expect("the wait has ended").into()
+    }
+
+    #[inline]
+    fn probe_ahead(&self, pattern: &Pattern, tries: usize) -> Option<weft_pml::Status> {
+        let Core { link, pml, .. } = &mut *self.core_for(pattern.context);
+        pml.probe_ahead(link, pattern, tries)
     }
 
     /// Reserves a message, if one has arrived.

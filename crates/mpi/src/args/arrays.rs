@@ -45,19 +45,35 @@ unsafe fn read<A: Abi, T: Decode<A, Raw>, Raw>(
     len: usize,
     name: &'static str,
 ) -> Result<Elements<T>> {
-    #[cold]
-    fn in_element(name: &str, index: usize, error: Error) -> Error {
-        Error::new(error.class(), error.to_string().replacen(name, &format!("{name}[{index}]"), 1))
-    }
-    let (start, mut elements) = (mapped::array(start.cast::<Raw>(), len, name)?, Elements::new());
+    mapped::array(start.cast::<Raw>(), len, name)?;
+    let mut elements = Elements::new();
     let no_memory = |_| weft_engine::error!(NoMem, "cannot allocate a copy of the {len} elements of {name}");
     elements.try_reserve_exact(len).map_err(no_memory)?;
     for index in 0..len {
         // SAFETY: the caller's promise.
-        let element = unsafe { T::decode(guard, start.add(index).read(), name) };
-        elements.push(element.map_err(|error| in_element(name, index, error))?);
+        elements.push(unsafe { read_one::<A, T, Raw>(guard, start, index, name) }?);
     }
     Ok(elements)
+}
+
+/// Converts one element.
+///
+/// # Safety
+/// `start` is null, or the address of more than `index` values of `Raw`.
+#[inline]
+unsafe fn read_one<A: Abi, T: Decode<A, Raw>, Raw>(
+    guard: &LockGuard,
+    start: *const (),
+    index: usize,
+    name: &'static str,
+) -> Result<T> {
+    #[cold]
+    fn in_element(name: &str, index: usize, error: Error) -> Error {
+        Error::new(error.class(), error.to_string().replacen(name, &format!("{name}[{index}]"), 1))
+    }
+    // SAFETY: the caller's promise.
+    let element = unsafe { T::decode(guard, non_null(start.cast::<Raw>(), name)?.add(index).read(), name) };
+    element.map_err(|error| in_element(name, index, error))
 }
 
 impl<A: Abi, T: Decode<A, Raw>, Raw> DecodeArray<A, *const Raw> for Vec<T> {
@@ -67,16 +83,17 @@ impl<A: Abi, T: Decode<A, Raw>, Raw> DecodeArray<A, *const Raw> for Vec<T> {
     }
 }
 
-/// The program's array, with the function that converts its elements.
+/// The program's array, with the functions that convert its elements.
 pub struct Reader<T> {
     start: *const (),
     pub name: &'static str,
     read: unsafe fn(&LockGuard, *const (), usize, &'static str) -> Result<Elements<T>>,
+    read_one: unsafe fn(&LockGuard, *const (), usize, &'static str) -> Result<T>,
 }
 
 impl<A: Abi, T: Decode<A, Raw>, Raw> Decode<A, *const Raw> for Reader<T> {
     unsafe fn decode(_: &LockGuard, raw: *const Raw, name: &'static str) -> Result<Self> {
-        Ok(Self { start: raw.cast(), name, read: read::<A, T, Raw> })
+        Ok(Self { start: raw.cast(), name, read: read::<A, T, Raw>, read_one: read_one::<A, T, Raw> })
     }
 }
 
@@ -85,6 +102,13 @@ impl<T> Reader<T> {
     pub fn get(&self, guard: &LockGuard, len: usize) -> Result<Elements<T>> {
         // SAFETY: the contract of `Decode`.
         unsafe { (self.read)(guard, self.start, len, self.name) }
+    }
+
+    /// The element of a `rank`, in an array that has one for each.
+    #[inline(always)]
+    pub fn at(&self, guard: &LockGuard, rank: usize) -> Result<T> {
+        // SAFETY: the contract of `Decode`.
+        unsafe { (self.read_one)(guard, self.start, rank, self.name) }
     }
 }
 

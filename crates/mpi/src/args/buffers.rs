@@ -97,18 +97,30 @@ impl SendBuf {
 
     #[inline(always)]
     fn describe(self, offset: isize, count: usize, datatype: &Datatype) -> Result<Buffer> {
-        // SAFETY: the contract of `Decode`; the standard has the program leave the bytes alone while
-        // an operation uses them.
-        let buffer = unsafe { Buffer::new(self.0.wrapping_offset(offset), count, datatype) }?;
-        if self.0.addr().cast_signed() < LOWEST_ADDRESS.cast_signed() && !buffer.is_empty() {
-            return self.resolve(buffer);
+        match self.run(offset, count, datatype) {
+            Some(buffer) => Ok(buffer),
+            // Taking the result apart keeps the usual one in registers.
+            None => Ok(self.describe_any(offset, count, datatype)?),
         }
-        Ok(buffer)
     }
 
-    /// The data of `buffer`, whose address is a sentinel or stands for an array section.
-    #[cold]
-    fn resolve(self, buffer: Buffer) -> Result<Buffer> {
+    /// The usual case: data with no gaps, at an ordinary address.
+    #[inline(always)]
+    fn run(self, offset: isize, count: usize, datatype: &Datatype) -> Option<Buffer> {
+        let is_address = self.0.addr().cast_signed() >= LOWEST_ADDRESS.cast_signed();
+        // SAFETY: the contract of `Decode`; the standard has the program leave the bytes alone while
+        // an operation uses them.
+        is_address.then(|| unsafe { Buffer::dense(self.0.wrapping_offset(offset), count, datatype) })?
+    }
+
+    /// The address may also be a sentinel, or stand for an array section.
+    #[inline(never)]
+    fn describe_any(self, offset: isize, count: usize, datatype: &Datatype) -> Result<Buffer> {
+        // SAFETY: as in `run`.
+        let buffer = unsafe { Buffer::new(self.0.wrapping_offset(offset), count, datatype) }?;
+        if self.0.addr().cast_signed() >= LOWEST_ADDRESS.cast_signed() || buffer.is_empty() {
+            return Ok(buffer);
+        }
         if let Some(section) = self.section()? {
             return section.locate(&buffer, self.1);
         }

@@ -24,13 +24,13 @@ pub enum Form<'a> {
 
 impl Form<'_> {
     /// Runs, starts or prepares a collective, as the last step of a call.
-    #[inline]
+    #[inline(always)]
     pub fn run(self, cx: &Call, comm: &CommArg, kind: weft_coll::Kind, collective: Collective) -> Result {
         self.reduce(cx, comm, kind, collective, None)
     }
 
     /// As [`run`](Self::run), with the user operation if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn reduce(
         self,
         cx: &Call,
@@ -90,10 +90,11 @@ pub fn in_place(comm: &CommArg, buf: SendBuf) -> bool {
 }
 
 /// Refuses to send and to receive the same bytes.
-#[inline]
+#[inline(always)]
 pub fn require_distinct(send: &Buffer, receive: &Buffer) -> Result {
+    let start = |buffer: &Buffer| buffer.as_contiguous().unwrap_or_else(|| buffer.clone().span().0);
     ensure!(
-        send.is_empty() || receive.is_empty() || send.span().0 != receive.span().0,
+        send.is_empty() || receive.is_empty() || start(send) != start(receive),
         Buffer,
         "the send and the receive buffer are the same memory; pass MPI_IN_PLACE, or use two buffers"
     );
@@ -105,11 +106,13 @@ pub fn require_distinct(send: &Buffer, receive: &Buffer) -> Result {
 pub struct Data(pub SendBuf, pub LazyCount, pub LazyDatatype);
 
 impl Data {
+    #[inline(always)]
     pub fn buffer(self, cx: &Call) -> Result<Buffer> {
         self.0.block(self.1.count()?, &self.2.find(cx)?)
     }
 
     /// The data of each of `ranks`, one after another.
+    #[inline(always)]
     pub fn side(self, cx: &Call, ranks: usize) -> Result<Side> {
         let (count, datatype) = (self.1.count()?, self.2.find(cx)?);
         if ranks == 0 {
@@ -138,13 +141,15 @@ pub enum Side {
 
 impl Side {
     /// For the calls that end in `v`: displacements are in extents.
+    #[inline(always)]
     pub fn varying(
         cx: &Call,
         (buf, counts, displs, datatype): (SendBuf, Reader<Count>, Reader<isize>, LazyDatatype),
         ranks: usize,
     ) -> Result<Self> {
         let (datatype, mut blocks) = (datatype.find(cx)?, Vec::with_capacity(ranks));
-        for (&count, displ) in counts.get(cx.guard(), ranks)?.iter().zip(&displs.get(cx.guard(), ranks)?) {
+        for rank in 0..ranks {
+            let (count, displ) = (counts.at(cx.guard(), rank)?, displs.at(cx.guard(), rank)?);
             let offset = if count.0 == 0 { Some(0) } else { displ.checked_mul(datatype.extent()) };
             blocks.push(buf.block_at(offset.ok_or(weft_datatype::Error::Overflow)?, count, &datatype)?);
         }
@@ -158,9 +163,9 @@ impl Side {
         ranks: usize,
     ) -> Result<Self> {
         let (guard, name, mut blocks) = (cx.guard(), types.name, Vec::with_capacity(ranks));
-        let (counts, displs, types) =
-            (counts.get(guard, ranks)?, displs.get(guard, ranks)?, types.get(guard, ranks)?);
-        for ((&count, &displ), &handle) in counts.iter().zip(&displs).zip(&types) {
+        for rank in 0..ranks {
+            let (count, displ, handle) =
+                (counts.at(guard, rank)?, displs.at(guard, rank)?, types.at(guard, rank)?);
             blocks.push(match count {
                 Count(0) => Buffer::EMPTY,
                 _ => buf.block_at(displ, count, &DatatypeArg::find(guard, handle, name)?)?,
@@ -169,6 +174,7 @@ impl Side {
         Ok(Self::Each(blocks))
     }
 
+    #[inline(always)]
     pub fn blocks(&self) -> Blocks<'_> {
         match self {
             // SAFETY: the contract of `Decode` covers the block of every rank.

@@ -24,6 +24,7 @@ pub fn MPI_Bcast(
 }
 
 /// This rank's own block, unless that is in place among the blocks of `side`.
+#[inline(always)]
 fn own_block(cx: &Call, comm: &CommArg, own: Data, side: &Side) -> Result<Option<Buffer>> {
     if in_place(comm, own.0) {
         return Ok(None);
@@ -34,6 +35,7 @@ fn own_block(cx: &Call, comm: &CommArg, own: Data, side: &Side) -> Result<Option
 }
 
 /// A gather or a scatter. Only the root looks at `side`.
+#[inline(always)]
 fn rooted(
     cx: &Call,
     kind: Kind,
@@ -161,6 +163,7 @@ pub fn MPI_Allgatherv(
 }
 
 /// `send` is not looked at if `sendbuf` is in place.
+#[inline(always)]
 fn alltoall(
     cx: &Call,
     kind: Kind,

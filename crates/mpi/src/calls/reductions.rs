@@ -29,7 +29,7 @@ pub fn MPI_Op_commutative(cx: &Call, op: MPI_Op, commute: Out<Flag>) -> Result {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn reduction<'a>(
     cx: &Call,
     op: MPI_Op,
@@ -62,7 +62,7 @@ pub fn MPI_Reduce_local(
 }
 
 /// The send buffer, unless it is in place, and the receive buffer.
-#[inline]
+#[inline(always)]
 fn vectors(
     comm: &CommArg,
     sendbuf: SendBuf,

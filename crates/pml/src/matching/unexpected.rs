@@ -57,8 +57,15 @@ impl<T: Default> Unexpected<T> {
     }
 
     /// The oldest message that satisfies `pattern`.
-    #[inline(never)]
+    #[inline(always)]
     pub fn find(&mut self, pattern: &Pattern) -> Option<u32> {
+        let is_oldest =
+            |&slot: &u32| self.hashed == 0 && pattern.matches(&self.nodes[slot as usize].message.0);
+        self.fresh.front().copied().filter(is_oldest).or_else(|| self.search(pattern))
+    }
+
+    #[inline(never)]
+    fn search(&mut self, pattern: &Pattern) -> Option<u32> {
         let shape = pattern.shape();
         self.ensure_index(shape);
         self.indexes[shape].oldest(pattern).or_else(|| {
@@ -73,7 +80,7 @@ impl<T: Default> Unexpected<T> {
     /// Finds and [withdraws](Self::withdraw) a message.
     #[inline(always)]
     pub fn take(&mut self, pattern: &Pattern) -> Option<u32> {
-        self.take_without_search(pattern).or_else(|| self.find(pattern).filter(|&slot| self.withdraw(slot)))
+        self.take_without_search(pattern).or_else(|| self.search(pattern).filter(|&slot| self.withdraw(slot)))
     }
 
     /// The same, if the message is the oldest of all or one lookup in the index of exact patterns finds it.
