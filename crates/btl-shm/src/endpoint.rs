@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 use std::ptr::NonNull;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ use crate::sender::RingPolicy;
 use crate::single_copy::Direction;
 use crate::sync::Fences;
 
-/// Up to this size, a pipeline, whose copy in and copy out overlap, can beat a single copy by the kernel.
+/// Up to this size, a pipeline, whose copy in and copy out overlap, beats a single copy by the kernel.
 const LARGEST_PIPELINED: usize = 4 << 20;
 /// The kernel pins the pages of each run, which for a shorter run costs more than a second copy.
 const DIRECT_RUN: usize = 16 << 10;
@@ -109,6 +109,17 @@ impl Shm {
             huge_pages: config.huge_pages.then(HugePages::new),
             config,
         })
+    }
+
+    /// Whether this process takes part in [`fence_host`](Self::fence_host), and sleeps seldom enough to call it.
+    pub fn has_asymmetric_fences(&self) -> bool {
+        let medium = self.queues.medium();
+        medium.fences_of(medium.me()) == Fences::Asymmetric
+    }
+
+    /// Makes every running thread of such processes execute a fence. False if that failed.
+    pub fn fence_host() -> bool {
+        Fences::Asymmetric.heavy::<AtomicU64>()
     }
 
     fn heap(&self) -> Option<MutexGuard<'_, Heap>> {

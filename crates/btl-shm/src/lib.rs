@@ -42,6 +42,7 @@ mod single_copy;
 mod socket;
 mod stores;
 mod sync;
+mod timings;
 
 pub use endpoint::{Config, Shm};
 pub use guest::{Guest, Seats};

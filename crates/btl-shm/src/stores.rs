@@ -7,7 +7,7 @@
 
 use std::time::Instant;
 
-use weft_transport::Timings;
+use crate::timings::Timings;
 
 /// Whether this processor has stores that bypass the caches.
 const CAN_BYPASS: bool = cfg!(target_arch = "x86_64");

@@ -29,6 +29,17 @@ unsafe impl Send for Buffer {}
 // SAFETY: as above.
 unsafe impl Sync for Buffer {}
 
+/// The compiler's own destructor would pass on the buffer's address. Every buffer that might be dropped would then live in
+/// memory, where a copy of it stalls on the stores that made it.
+impl Drop for Buffer {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn release(_: Datatype) {}
+        self.datatype.take().into_iter().for_each(release);
+    }
+}
+
 impl Default for Buffer {
     fn default() -> Self {
         Self::EMPTY
@@ -89,7 +100,7 @@ impl Buffer {
     /// As for [`contiguous`](Self::contiguous), for the bytes at the new place.
     #[inline]
     pub unsafe fn shifted(&self, by: isize) -> Self {
-        Self { first: self.first.wrapping_offset(by), ..self.clone() }
+        Self { first: self.first.wrapping_offset(by), len: self.len, datatype: self.datatype.clone() }
     }
 
     /// The packed bytes in `range`, unless that starts or ends within an instance that has gaps.
@@ -104,7 +115,11 @@ impl Buffer {
             }
             Some(_) => return None,
         };
-        Some(Self { first: self.first.wrapping_offset(by), len: range.len(), ..self.clone() })
+        Some(Self {
+            first: self.first.wrapping_offset(by),
+            len: range.len(),
+            datatype: self.datatype.clone(),
+        })
     }
 
     /// The number of packed bytes.

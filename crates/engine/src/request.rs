@@ -4,7 +4,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use weft_pml::RequestId;
+use weft_pml::{Fate, RequestId};
 
 use crate::{Core, Engine, Error, Result, Step, Task, Waker, ensure, error};
 
@@ -48,7 +48,8 @@ impl Status {
 
 impl From<weft_pml::Status> for Status {
     #[inline(always)]
-    fn from(weft_pml::Status { envelope, len, cancelled, .. }: weft_pml::Status) -> Self {
+    fn from(weft_pml::Status { envelope, len, fate, .. }: weft_pml::Status) -> Self {
+        let cancelled = fate == Fate::Cancelled;
         if cancelled {
             return Self { cancelled, ..Self::EMPTY };
         }

@@ -158,7 +158,9 @@ impl Engine {
 
     /// Sleeps until a BTL or another thread has something, or for `longest`.
     fn sleep(&self, longest: Duration) {
-        if !self.quiesce_vcis() || !self.arm_arenas() || self.guard.try_park(longest) {
+        let Some(limit) = self.quiesce_vcis().then(|| self.arm_arenas()).flatten() else { return };
+        let longest = longest.min(limit);
+        if self.guard.try_park(longest) {
             return;
         }
         let mut fds = Vec::new();

@@ -4,7 +4,7 @@ use crate::model::{Call, Conversion, Direction, Length, Meaning, Parameter, Widt
 use crate::template::{Definition, numbers};
 
 /// The calls that have a fast path in `crates/mpi/src/fast.rs`. A large-count form shares that of its call.
-pub const FAST: [&str; 14] = [
+pub const FAST: [&str; 15] = [
     "MPI_Bcast",
     "MPI_Gather",
     "MPI_Scatter",
@@ -17,6 +17,7 @@ pub const FAST: [&str; 14] = [
     "MPI_Isend",
     "MPI_Recv",
     "MPI_Irecv",
+    "MPI_Sendrecv",
     "MPI_Test",
     "MPI_Testany",
 ];

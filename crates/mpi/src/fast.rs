@@ -13,7 +13,7 @@ use std::ptr::NonNull;
 
 use weft_datatype::{Basic, Buffer, Class};
 use weft_engine::p2p::Mode;
-use weft_engine::{Comm, Engine, FastCall, Interface};
+use weft_engine::{Comm, Completion, Engine, FastCall, Interface};
 use weft_pml::{Context, Envelope, Pattern};
 use weft_transport::Peer;
 
@@ -230,18 +230,30 @@ unsafe fn receive<A: Abi>(
     status: *mut A::Status,
 ) -> c_int {
     // SAFETY: the program is calling, and lends the bytes and the status.
-    let (guard, buffer, status) = unsafe {
-        (
-            weft_engine::lock(&"MPI_Recv"),
-            Buffer::contiguous(bytes.cast(), bytes.len()),
-            StatusOut::<A>::new(status),
+    unsafe {
+        let (from, into) = (Pattern { context, source, tag }, Buffer::contiguous(bytes.cast(), bytes.len()));
+        complete::<A>(
+            &"MPI_Recv",
+            status,
+            #[inline(always)]
+            |engine| engine.receive(Some(from), into),
         )
-    };
-    let engine = guard.engine().expect("the fast path found MPI running");
-    match status.report(engine.receive(Some(Pattern { context, source, tag }), buffer)) {
+    }
+}
+
+/// Does the `rest` of the call `name`, whose arguments are valid, with the global lock. Returns the call's code.
+#[inline(always)]
+pub(crate) unsafe fn complete<A: Abi>(
+    name: &'static &'static str,
+    status: *mut A::Status,
+    rest: impl FnOnce(&Engine) -> Completion,
+) -> c_int {
+    // SAFETY: the program is calling, and lends the status.
+    let (guard, status) = unsafe { (weft_engine::lock(name), StatusOut::<A>::new(status)) };
+    match status.report(rest(guard.engine().expect("the fast path found MPI running"))) {
         Ok(()) => MPI_SUCCESS,
         // The error names its communicator.
-        Err(error) => errors::raise::<A>(&guard, "MPI_Recv", None, error),
+        Err(error) => errors::raise::<A>(&guard, name, None, error),
     }
 }
 
@@ -263,6 +275,39 @@ pub unsafe fn MPI_Irecv<A: Abi>(
     // SAFETY: the request has a place.
     unsafe { request.write(RawHandle::encode(handle.erase())) };
     Some(MPI_SUCCESS)
+}
+
+#[inline(always)]
+#[expect(clippy::too_many_arguments, reason = "they are those of the C call")]
+pub unsafe fn MPI_Sendrecv<A: Abi>(
+    sendbuf: *const c_void,
+    sendcount: impl Into<i64>,
+    sendtype: A::Handle,
+    dest: c_int,
+    sendtag: c_int,
+    recvbuf: *mut c_void,
+    recvcount: impl Into<i64>,
+    recvtype: A::Handle,
+    source: c_int,
+    recvtag: c_int,
+    comm: A::Handle,
+    status: *mut A::Status,
+) -> Option<c_int> {
+    let (data, into) = (bytes::<A>(sendbuf, sendcount, sendtype)?, bytes::<A>(recvbuf, recvcount, recvtype)?);
+    // SAFETY: the program is calling, and lends the bytes and the status.
+    unsafe {
+        let engine = begin()?;
+        let comm = communicator(&engine, comm)?;
+        let (to, from) = (comm.checked_destination(dest, sendtag)?, pattern::<A>(comm, source, recvtag)?);
+        drop(engine);
+        let [data, into] = [data, into].map(|bytes| Buffer::contiguous(bytes.cast(), bytes.len()));
+        Some(complete::<A>(
+            &"MPI_Sendrecv",
+            status,
+            #[inline(always)]
+            |engine| engine.sendrecv(Some(to), data, Some(from), into),
+        ))
+    }
 }
 
 /// Whether a test of `handles` is known to fail: some are sends or receives under way, the others are null,

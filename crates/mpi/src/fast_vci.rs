@@ -19,10 +19,10 @@ use weft_engine::{Comm, Request, Status};
 use weft_pml::RequestId;
 
 use crate::abi::{Abi, MPI_SUCCESS, RawHandle};
-use crate::fast::{bytes, pattern};
+use crate::fast::{bytes, complete, pattern};
 use crate::handle::{Handle, Kind, MPI_Comm, MPI_REQUEST_NULL, MPI_Request};
+use crate::requests;
 use crate::status::StatusOut;
-use crate::{errors, requests};
 
 /// By the slot of its handle, each communicator that may have a VCI. Those in later slots always take the lock.
 static COMMS: [Listed; 4096] =
@@ -74,21 +74,15 @@ unsafe fn buffer<A: Abi>(buf: *const c_void, count: impl Into<i64>, datatype: A:
 #[inline(always)]
 unsafe fn conclude<A: Abi>(name: &'static &'static str, outcome: Outcome, status: *mut A::Status) -> c_int {
     #[cold]
-    unsafe fn wait<A: Abi>(name: &'static &'static str, id: RequestId, status: StatusOut<A>) -> c_int {
-        // SAFETY: the program is calling.
-        let guard = unsafe { weft_engine::lock(name) };
-        let engine = guard.engine().expect("a request is under way");
-        match status.report(Request::Message(id).wait(engine)) {
-            Ok(()) => MPI_SUCCESS,
-            // The error names its communicator.
-            Err(error) => errors::raise::<A>(&guard, name, None, error),
-        }
+    unsafe fn wait<A: Abi>(name: &'static &'static str, id: RequestId, status: *mut A::Status) -> c_int {
+        // SAFETY: the program is calling, and lends the status.
+        unsafe { complete::<A>(name, status, |engine| Request::Message(id).wait(engine)) }
     }
-    // SAFETY: the program is calling, and lends the status.
+    // SAFETY: as above.
     unsafe {
         match outcome {
             Outcome::Finished(found) => StatusOut::<A>::new(status).set(found),
-            Outcome::Unfinished(id) => return wait(name, id, StatusOut::<A>::new(status)),
+            Outcome::Unfinished(id) => return wait::<A>(name, id, status),
         }
     }
     MPI_SUCCESS

@@ -65,7 +65,6 @@ impl Pml {
     }
 
     pub(crate) fn complete_receive(&mut self, index: u32) {
-        self.selection.finish(index);
         self.requests.complete(index);
         self.satisfied = self.posted.is_empty();
     }

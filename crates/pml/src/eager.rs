@@ -9,7 +9,7 @@ use weft_datatype::Buffer;
 use weft_transport::{Btl, Link, Peek, Peeked, Peer, Posted, Result};
 
 use crate::copy::{INLINE, copy_inline, store};
-use crate::envelope::{Envelope, Pattern, Status};
+use crate::envelope::{Context, Envelope, Pattern, Status};
 use crate::state::Pml;
 use crate::wire::{Header, Kind, framed};
 
@@ -30,7 +30,8 @@ impl Pml {
         if buffer.as_run().is_some_and(|bytes| self.send_inline(link, peer, *envelope, unsafe { &*bytes })) {
             return Ok(true);
         }
-        self.send_one_frame(link, peer, *envelope, buffer)
+        let &Envelope { context, source, tag, stamp } = envelope;
+        self.send_one_frame(link, peer, (context, stamp), (source, tag), buffer)
     }
 
     /// The fast path of [`try_send`](Self::try_send).
@@ -86,15 +87,17 @@ impl Pml {
         is_sent
     }
 
+    /// The envelope comes in pairs, which are passed as plain values and not as a copy in memory.
     #[inline(never)]
     fn send_one_frame<B: Btl>(
         &mut self,
         link: &mut Link<B>,
         peer: Peer,
-        envelope: Envelope,
+        (context, stamp): (Context, u32),
+        (source, tag): (u32, u32),
         buffer: &Buffer,
     ) -> Result<bool> {
-        let len = buffer.len();
+        let (envelope, len) = (Envelope { context, source, tag, stamp }, buffer.len());
         let Some(peer_state) = self.peers.get_mut(peer).filter(|state| state.takes_one_frame(len)) else {
             return Ok(false);
         };
@@ -129,10 +132,17 @@ impl Pml {
         };
         // SAFETY: the buffer's contract covers receiving into it.
         let bytes = unsafe { &mut *bytes };
-        if self.may_receive_inline(&pattern, bytes.len()) {
-            self.receive_next_frame(link, pattern, bytes, tries)
+        // MPI's order: an older message comes first, and so does an older receive.
+        if !self.unexpected.is_empty()
+            && let Some(slot) = self.unexpected.find(&pattern)
+        {
+            let status = self.try_receive_unexpected(slot, bytes);
+            // Freeing the message may have made it time to resume paused senders.
+            self.progress(link).map(|_| status)
+        } else if self.posted.may_overlap(&pattern) {
+            Ok(None)
         } else {
-            self.receive_one_frame(link, pattern, bytes, tries)
+            self.receive_next_frame(link, pattern, bytes, tries)
         }
     }
 
@@ -158,28 +168,6 @@ impl Pml {
             && self.unexpected.is_empty()
             && !self.posted.any_hashed()
             && (self.posted.is_empty() || !self.posted.may_overlap(pattern))
-    }
-
-    #[inline(never)]
-    fn receive_one_frame<B: Btl>(
-        &mut self,
-        link: &mut Link<B>,
-        pattern: Pattern,
-        bytes: &mut [u8],
-        tries: usize,
-    ) -> Result<Option<Status>> {
-        // MPI's order: an older message comes first, and so does an older receive.
-        if !self.unexpected.is_empty()
-            && let Some(slot) = self.unexpected.find(&pattern)
-        {
-            let status = self.try_receive_unexpected(slot, bytes);
-            // Freeing the message may have made it time to resume paused senders.
-            self.progress(link).map(|_| status)
-        } else if self.posted.may_overlap(&pattern) {
-            Ok(None)
-        } else {
-            self.receive_next_frame(link, pattern, bytes, tries)
-        }
     }
 
     /// Takes the next frame straight from the BTL, if it is the message. No other receive may want it.

@@ -83,15 +83,26 @@ pub struct Status {
     pub len: usize,
     /// The bytes that the sender had; more than `len` if the message was truncated.
     pub sent: usize,
-    /// Whether the request was cancelled, and moved nothing.
-    pub cancelled: bool,
+    /// Whether the request ran its course.
+    pub fate: Fate,
+}
+
+/// How a request ended. It has a whole word, since the compiler is slow to copy the padding after a `bool`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u64)]
+pub enum Fate {
+    /// It moved its message.
+    #[default]
+    Completed,
+    /// It was cancelled, and moved nothing.
+    Cancelled,
 }
 
 impl Status {
     /// Of a message of `len` bytes that is not truncated.
     #[inline(always)]
     pub(crate) fn whole(envelope: Envelope, len: usize) -> Self {
-        Self { envelope, len, sent: len, cancelled: false }
+        Self { envelope, len, sent: len, fate: Fate::Completed }
     }
 
     /// Whether the message was longer than the receive.

@@ -95,7 +95,7 @@ impl Pml {
             Kind::Rts => {
                 let rts: Rts = split(frame, from)?.0;
                 match self.posted.take(&rts.start.header.envelope()) {
-                    Some(index) => self.accept_rts(index, from, &rts, false),
+                    Some(index) => self.accept_rts(index, from, &rts),
                     None => self.store_rts(from, rts),
                 }
             }

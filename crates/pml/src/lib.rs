@@ -37,7 +37,6 @@ mod registration;
 mod rendezvous;
 mod request;
 mod rget;
-mod selection;
 mod send;
 mod spares;
 mod state;
@@ -45,7 +44,7 @@ mod unexpected;
 mod wire;
 
 pub use completion::Pending;
-pub use envelope::{Context, Envelope, Pattern, Status};
+pub use envelope::{Context, Envelope, Fate, Pattern, Status};
 pub use id::{MessageId, RequestId, Waker};
 pub use outgoing::Mode;
 pub use peers::Traffic;

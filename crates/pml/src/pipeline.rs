@@ -3,19 +3,19 @@
 //! A pipeline moves only while its sender polls, and the sender of a nonblocking send may be computing. Such a sender
 //! keeps its buffer registered until it has a `Fin`. If its frames stop coming, the receiver *takes over*: it gets the
 //! whole message itself, and drops the frames that come later. So a receive never waits long for a sender that is away.
+//! The more often that happens, the more of the sender's next messages go straight to RGET.
 
 use std::time::{Duration, Instant};
 
 use weft_datatype::Buffer;
-use weft_transport::{Error, Peer, Result};
+use weft_transport::{Error, Peer, Result, Throttle};
 
 use crate::id::RequestId;
 use crate::request::State;
 use crate::state::Pml;
 use crate::wire::{Control, Kind, Rts};
 
-/// How long a sender may be silent. One that is busy with other messages is back sooner. Where senders are often away,
-/// [selection](crate::selection) finds the pipeline slow, and keeps to RGET.
+/// How long a sender may be silent. One that is busy with other messages is back sooner.
 const SILENCE: Duration = Duration::from_micros(400);
 
 /// A receive that has sent its CTS.
@@ -70,10 +70,17 @@ impl Pml {
         if at + payload.len() == len {
             if awaits_fin {
                 self.reply(from, Control::about(Kind::Fin, head.send));
+                self.takeovers.get(&from).inspect(|throttle| throttle.succeed());
             }
             self.complete_receive(index);
         }
         Ok(())
+    }
+
+    /// Whether the receive in slot `index` should ask for a pipeline that it might have to take over. A reduction must
+    /// not, since it would be applied twice to what had arrived.
+    pub(crate) fn may_risk_takeover(&self, index: u32, peer: Peer) -> bool {
+        self.requests.fold(index).is_none() && self.takeovers.get(&peer).is_none_or(Throttle::allows)
     }
 
     /// Has the pipeline of `receive` taken over if `peer` sends no frame for a while.
@@ -102,7 +109,8 @@ impl Pml {
                 self.watch_pipeline(receive, peer);
                 break;
             }
-            self.start_rget(receive.index(), peer, rts, buffer, false);
+            self.takeovers.entry(peer).or_default().fail();
+            self.start_rget(receive.index(), peer, rts, buffer);
         }
         was_due
     }

@@ -4,7 +4,7 @@ use weft_datatype::Buffer;
 use weft_datatype::reduce::Fold;
 use weft_transport::{Btl, Link, Result};
 
-use crate::envelope::{Pattern, Status};
+use crate::envelope::{Fate, Pattern, Status};
 use crate::id::{MessageId, RequestId};
 use crate::request::State;
 use crate::state::Pml;
@@ -108,7 +108,7 @@ impl Pml {
     pub(crate) fn cancel_receive(&mut self, index: u32) {
         let request = &mut self.requests[index];
         self.posted.remove(&request.pattern(), index);
-        request.status.cancelled = true;
+        request.status.fate = Fate::Cancelled;
         self.requests.complete(index);
     }
 }

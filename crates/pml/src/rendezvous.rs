@@ -7,43 +7,35 @@ use crate::id::RequestId;
 use crate::registration::{expect_transfer, register};
 use crate::request::State;
 use crate::rget::Rget;
-use crate::selection::{MessageClass, Protocol};
 use crate::state::Pml;
 use crate::wire::{Control, Kind, Rts, Run};
 
 impl Pml {
     /// Matches the receive in slot `index` with an RTS.
     ///
-    /// A pipeline holds its sender up whenever the receiver computes. So where RGET is offered, a pipeline is considered
-    /// only if the program is waiting for its requests, or for a blocking send whose receive was posted first.
-    pub(crate) fn accept_rts(&mut self, index: u32, peer: Peer, rts: &Rts, was_unexpected: bool) {
+    /// Where the sender offers both, a pipeline is faster than RGET, but holds the sender up whenever the receiver computes.
+    /// So it is chosen only if the program is waiting for its requests.
+    pub(crate) fn accept_rts(&mut self, index: u32, peer: Peer, rts: &Rts) {
         let buffer = self.requests[index].set_matched(rts.start.header.envelope(), rts.start.len as usize);
         if self.requests[index].status.len == 0 {
             self.reply(peer, Control::about(Kind::Fin, rts.start.send));
             self.requests.complete(index);
-        } else if rts.protocols == Rts::PIPELINE {
-            self.send_cts(index, peer, *rts, buffer);
-        } else {
-            let may_pipeline = match rts.protocols {
-                Rts::RGET_OR_PIPELINE => self.is_attended || !was_unexpected,
-                // A reduction cannot be taken over, since it would be applied twice to what had arrived.
-                Rts::RGET_OR_TAKEOVER => self.is_attended && self.requests.fold(index).is_none(),
-                _ => false,
-            };
-            self.start_rget(index, peer, *rts, buffer, may_pipeline);
+            return;
+        }
+        match rts.protocols {
+            Rts::PIPELINE => self.send_cts(index, peer, *rts, buffer),
+            Rts::RGET_OR_PIPELINE if self.is_attended => self.send_cts(index, peer, *rts, buffer),
+            Rts::RGET_OR_TAKEOVER if self.is_attended && self.may_risk_takeover(index, peer) => {
+                self.watch_pipeline(self.requests.id(index), peer);
+                self.send_cts(index, peer, *rts, buffer);
+            }
+            _ => self.start_rget(index, peer, *rts, buffer),
         }
     }
 
-    pub(crate) fn start_rget(
-        &mut self,
-        index: u32,
-        peer: Peer,
-        rts: Rts,
-        buffer: Buffer,
-        may_pipeline: bool,
-    ) {
+    pub(crate) fn start_rget(&mut self, index: u32, peer: Peer, rts: Rts, buffer: Buffer) {
         let request = &mut self.requests[index];
-        request.state = State::Rget(Box::new(Rget::new(buffer, peer, rts, request.status.len, may_pipeline)));
+        request.state = State::Rget(Box::new(Rget::new(buffer, peer, rts, request.status.len)));
         self.rgets += 1;
         self.enqueue_rget(index);
     }
@@ -112,21 +104,13 @@ impl Pml {
         Ok(Posted::Yes)
     }
 
-    /// Chooses the protocol, registers the receive buffer, and finds out where the payload lies.
+    /// Registers the receive buffer, and finds out where the payload lies.
     fn begin_rget(&mut self, btl: &mut impl Btl, index: u32, limits: &Limits) -> Result<()> {
         let (id, len) = (self.requests.id(index), self.requests[index].status.len);
-        let is_reduction = self.requests.fold(index).is_some();
         let rget = self.requests[index].rget();
         let (peer, rts) = (rget.peer, rget.rts);
-        // The hint is given for a pipeline too: it earns the buffer huge pages, with which RGET may become faster.
         expect_transfer(btl, peer, &rget.buffer, len);
-        let can_take_over = rts.protocols == Rts::RGET_OR_TAKEOVER;
-        let class = MessageClass { peer, log_len: len.ilog2(), is_reduction, can_take_over };
-        rget.prefers_pipeline =
-            rget.may_pipeline && self.selection.choose(index, class, len) == Protocol::Pipeline;
-        if !rget.prefers_pipeline {
-            rget.region = register(btl, peer, &rget.buffer, Access::Write, limits)?;
-        }
+        rget.region = register(btl, peer, &rget.buffer, Access::Write, limits)?;
         rget.falls_back = rget.region.is_none();
         if rts.protocols == Rts::RGET_RUNS && !rget.falls_back {
             self.reply(peer, Control::new(Kind::ListRuns, rts.start.send, id, len));
@@ -147,16 +131,12 @@ impl Pml {
             link.btl.deregister(region.local);
         }
         if rget.falls_back {
-            if rget.prefers_pipeline && rget.rts.protocols == Rts::RGET_OR_TAKEOVER {
-                self.watch_pipeline(id, peer);
-            }
             self.send_cts(index, peer, rget.rts, rget.buffer);
             return Ok(());
         }
         // A collective's receive may have a reduction to apply to its message. The sender need not wait for that.
         link.send_soon(peer, bytemuck::bytes_of(&Control::new(Kind::Fin, send, id, len)))?;
         self.requests.fold(index).inspect(|fold| fold.absorb_landed(len));
-        self.selection.finish(index);
         self.requests.complete(index);
         Ok(())
     }

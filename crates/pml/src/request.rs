@@ -8,7 +8,7 @@ use weft_datatype::Buffer;
 use weft_datatype::reduce::Fold;
 
 use crate::copy::try_store;
-use crate::envelope::{Envelope, Pattern, Status};
+use crate::envelope::{Envelope, Fate, Pattern, Status};
 use crate::id::{RequestId, Waker};
 use crate::outgoing::Outgoing;
 use crate::pipeline::Pipeline;
@@ -83,7 +83,7 @@ impl Request {
         let State::Posted(buffer) = std::mem::replace(&mut self.state, State::Complete) else {
             unreachable!("only posted receives are matched")
         };
-        self.status = Status { envelope, len: sent.min(buffer.len()), sent, cancelled: false };
+        self.status = Status { envelope, len: sent.min(buffer.len()), sent, fate: Fate::Completed };
         buffer
     }
 

@@ -12,11 +12,7 @@ pub struct Rget {
     pub buffer: Buffer,
     pub peer: Peer,
     pub rts: Rts,
-    /// Whether to ask for a pipeline instead, if that has lately been faster.
-    pub may_pipeline: bool,
-    /// Whether it has been.
-    pub prefers_pipeline: bool,
-    /// The registration of `buffer`. There is none before the first step, nor if the pipeline was chosen there.
+    /// The registration of `buffer`. There is none before the first step, nor if it was refused.
     pub region: Option<Region>,
     /// Whether it is in its peer's [queue](crate::peers::Queues::rgets).
     pub is_queued: bool,
@@ -34,13 +30,11 @@ pub struct Rget {
 
 impl Rget {
     /// For the first `len` bytes of the message that `rts` announces.
-    pub fn new(buffer: Buffer, peer: Peer, rts: Rts, len: usize, may_pipeline: bool) -> Self {
+    pub fn new(buffer: Buffer, peer: Peer, rts: Rts, len: usize) -> Self {
         Self {
             buffer,
             peer,
             rts,
-            may_pipeline,
-            prefers_pipeline: false,
             region: None,
             is_queued: false,
             falls_back: false,

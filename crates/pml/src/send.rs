@@ -3,7 +3,7 @@
 use weft_datatype::Buffer;
 use weft_transport::{Btl, Error, Link, Peer, Posted, Result};
 
-use crate::envelope::Envelope;
+use crate::envelope::{Envelope, Fate};
 use crate::id::RequestId;
 use crate::outgoing::{AfterReply, Mode, Outgoing};
 use crate::peers::{PeerState, Traffic};
@@ -127,7 +127,7 @@ impl Pml {
         let request = self.requests.find(reply.send).filter(|found| matches!(found.state, State::Sending(_)));
         let request = request.ok_or_else(|| Error::malformed("reply to a send", from))?;
         let after = request.outgoing().0.on_reply(from, kind, reply, &mut self.peers.entry(from).traffic)?;
-        request.status.cancelled = kind == Kind::Cancelled;
+        request.status.fate = if kind == Kind::Cancelled { Fate::Cancelled } else { Fate::Completed };
         match after {
             // Completing it deregisters its buffer, and a poll's sink cannot call the BTL. So `progress` does it.
             AfterReply::Complete => {
@@ -154,7 +154,7 @@ impl Pml {
         let (send, envelope) = request.outgoing();
         if !send.has_started() {
             self.peers.entry(send.peer).queues().sends.withdraw(send.position);
-            request.status.cancelled = true;
+            request.status.fate = Fate::Cancelled;
             self.complete_send(link, id.index());
         } else if send.awaits_reply() {
             let cancel = Start { header: Header::new(Kind::Cancel, envelope), len: 0, send: id };

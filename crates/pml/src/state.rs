@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
-use weft_transport::Peer;
+use weft_transport::{Peer, Throttle};
 
 use crate::id::RequestId;
 use crate::matching::{PostedQueue, Unexpected};
@@ -11,7 +11,6 @@ use crate::message::{Message, Reassembly};
 use crate::peers::PeerStates;
 use crate::pipeline::Check;
 use crate::request::Requests;
-use crate::selection::Selection;
 use crate::spares::Spares;
 use crate::wire::Control;
 
@@ -29,7 +28,8 @@ pub struct Pml {
     pub(crate) spares: Spares,
     /// The message of each peer that its next `More` frame continues.
     pub(crate) reassembling: FxHashMap<Peer, Reassembly>,
-    pub(crate) selection: Selection,
+    /// For the peers whose pipelines have been taken over: when to ask for one again.
+    pub(crate) takeovers: FxHashMap<Peer, Throttle<256>>,
     /// See [`set_attended`](Self::set_attended).
     pub(crate) is_attended: bool,
     /// For the pipelines that could be taken over, earliest first.
@@ -68,7 +68,7 @@ impl Pml {
             cancellable: FxHashMap::default(),
             spares: Spares::default(),
             reassembling: FxHashMap::default(),
-            selection: Selection::default(),
+            takeovers: FxHashMap::default(),
             is_attended: false,
             checks: VecDeque::new(),
             rgets: 0,

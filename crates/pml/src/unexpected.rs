@@ -30,6 +30,7 @@ impl Pml {
         if is_done {
             peers.iter().for_each(|&peer| self.peers.forget(peer));
             self.paused.retain(|peer| !peers.contains(peer));
+            self.takeovers.retain(|peer, _| !peers.contains(peer));
         }
         is_done
     }
@@ -93,7 +94,7 @@ impl Pml {
 
     /// Copies out and frees the unmatched message in `slot`, if all of it is here, it awaits no reply, and it fits in
     /// `buffer`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_receive_unexpected(&mut self, slot: u32, buffer: &mut [u8]) -> Option<Status> {
         let &mut (envelope, ref message) = self.unexpected.get(slot);
         let payload = message.whole_payload().filter(|payload| store(buffer, payload))?;
@@ -116,7 +117,7 @@ impl Pml {
                 self.accept_eager(index, eager(&bytes));
                 self.spares.keep(bytes);
             }
-            Some(Body::Rendezvous(rts)) => self.accept_rts(index, from, &rts, true),
+            Some(Body::Rendezvous(rts)) => self.accept_rts(index, from, &rts),
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use weft_datatype::reduce::{Fold, Op, kernel};
 use weft_datatype::{Basic, Buffer, Datatype};
-use weft_pml::{Context, Envelope, Mode, Pattern, Pending, Pml, RequestId, Status};
+use weft_pml::{Context, Envelope, Fate, Mode, Pattern, Pending, Pml, RequestId, Status};
 use weft_transport::sim::{self, Config, Sim};
 use weft_transport::{Class, Link, Peer, Sink};
 
@@ -109,7 +109,7 @@ fn any_layouts_arrive_in_order_and_truncate_cleanly() {
         }
         for (i, (from, to)) in memory.iter().enumerate() {
             let status = pair.wait(1, receives[i]);
-            assert!(!pair.wait(0, sends[i]).cancelled);
+            assert_eq!(pair.wait(0, sends[i]).fate, Fate::Completed);
             from.places()
                 .zip(to.places())
                 .for_each(|(source, target)| expected[i][target] = from.bytes[source]);
@@ -137,9 +137,11 @@ fn long_runs_cross_in_no_frame_and_the_receiver_finishes_alone() {
 }
 
 #[test]
-fn a_nonblocking_send_is_pipelined_only_to_a_receiver_that_waits() {
+fn a_send_is_pipelined_only_to_a_receiver_that_waits() {
     let rng = &mut fastrand::Rng::with_seed(6);
-    for (mode, is_attended) in [(Mode::Standard, false), (Mode::Standard, true), (Mode::Blocking, false)] {
+    for (mode, is_attended) in
+        [Mode::Standard, Mode::Blocking].into_iter().flat_map(|mode| [(mode, false), (mode, true)])
+    {
         let mut config = Config::PROMPT;
         config.limits.streamed = 60_000;
         let mut pair = Pair::new(config, 1 << 20);
@@ -153,9 +155,28 @@ fn a_nonblocking_send_is_pipelined_only_to_a_receiver_that_waits() {
         }
         let (pml, link) = &pair.0[0];
         let traffic = pml.traffic(Peer::from_index(1));
-        assert!(traffic.direct > 0 && link.btl.registrations() == 0);
-        assert_eq!(traffic.streamed > 0, is_attended || mode == Mode::Blocking, "{traffic:?}");
+        assert_eq!(link.btl.registrations(), 0);
+        assert_eq!(traffic.streamed > 0, is_attended, "{traffic:?}");
     }
+}
+
+#[test]
+fn a_sender_that_is_always_away_is_seldom_asked_for_a_pipeline() {
+    let (mut config, rng) = (Config::PROMPT, &mut fastrand::Rng::with_seed(6));
+    config.limits.streamed = 60_000;
+    let mut pair = Pair::new(config, 1 << 20);
+    pair.0[1].0.set_attended(true);
+    let [mut from, mut to] = [(); 2].map(|()| Memory::new(1, 60_000, 0, rng));
+    for _ in 0..300 {
+        let (send, receive) = (pair.send(0, from.buffer(), Mode::Standard), pair.receive(0, to.buffer()));
+        while pair.0[1].0.take(receive).is_none() {
+            pair.step(1);
+        }
+        pair.wait(0, send);
+    }
+    // The receiver has sent a FIN for each message, and a CTS for each pipeline.
+    let (replies, _) = pair.0[1].1.frames();
+    assert!(from.bytes == to.bytes && (301..310).contains(&replies), "{replies}");
 }
 
 #[test]
@@ -267,7 +288,7 @@ fn unmatched_requests_can_be_cancelled() {
         for (rank, id) in ids.into_iter().enumerate() {
             let (pml, link) = &mut pair.0[rank];
             pml.cancel(link, id).unwrap();
-            assert!(pair.wait(rank, id).cancelled);
+            assert_eq!(pair.wait(rank, id).fate, Fate::Cancelled);
         }
         pair.settle();
         assert_eq!((pair.0[1].0.unmatched().count(), pair.0[0].1.btl.registrations()), (0, 0));
@@ -353,7 +374,7 @@ fn a_folding_receive_reduces_its_message_by_any_protocol() {
         let (pml, link) = &mut pair.0[1];
         let cancelled = pml.irecv_folding(link, pattern, fold).unwrap();
         pml.cancel(link, cancelled).unwrap();
-        assert!(pair.wait(1, cancelled).cancelled);
+        assert_eq!(pair.wait(1, cancelled).fate, Fate::Cancelled);
         let mut plain = Memory::new(1, len, 0, rng);
         let receive = pair.receive(0, plain.buffer());
         pair.send(0, message.buffer(), Mode::Standard);

@@ -169,6 +169,16 @@ impl Router {
         Ok(Self::new(self.shm.open_vci(vci)?, None, &self.modex))
     }
 
+    /// As [`Shm::has_asymmetric_fences`].
+    pub fn has_asymmetric_fences(&self) -> bool {
+        self.shm.has_asymmetric_fences()
+    }
+
+    /// As [`Shm::fence_host`].
+    pub fn fence_host() -> bool {
+        Shm::fence_host()
+    }
+
     /// The further rails and the first, if there are several and `is_theirs`.
     #[inline(always)]
     fn rails(&mut self, is_theirs: bool) -> Option<(&mut Rails, &mut Verbs)> {

@@ -223,7 +223,7 @@ pub struct Limits {
     pub frame: usize,
     /// The largest message that is sent, in several frames if need be, before its receive is known.
     pub eager: usize,
-    /// The largest message for which a pipelined rendezvous may beat RGET, if both sides keep polling.
+    /// The largest message for which a pipelined rendezvous beats RGET, if both sides keep polling.
     pub streamed: usize,
     /// The shortest contiguous run for which a get beats frames.
     pub direct_run: usize,

@@ -41,7 +41,6 @@ mod peers;
 mod piece;
 mod segments;
 pub mod sim;
-mod timings;
 mod token;
 
 pub use backoff::{Backoff, SpinPolicy, Throttle, YieldCost, sleep_on};
@@ -54,5 +53,4 @@ pub use link::{Dispatch, Link};
 pub use memory::{Lease, Mapping, Segment};
 pub use peers::{JobId, Name, Peer, PeerMap, Peers, Role};
 pub use piece::Piece;
-pub use timings::Timings;
 pub use token::{Class, Token};

@@ -1,6 +1,7 @@
 //! The two kinds of word by which the ranks of an arena order their accesses. Loom checks this file.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::compiler_fence;
 
 use super::sync::{AtomicU64, fence};
 
@@ -25,7 +26,8 @@ impl Flag {
 /// The ranks that sleep until one rank sets a flag. Ranks that are [`Self::BITS`] apart share a bit, and wake together.
 ///
 /// A sleeper adds itself, fences, and reads the flag. The owner sets the flag, fences, and reads this word. So at
-/// least one of them sees what the other wrote.
+/// least one of them sees what the other wrote. With *asymmetric* fences the owner's is free, since a sleeper has the
+/// kernel fence every core.
 #[derive(Default)]
 #[repr(transparent)]
 pub(super) struct Sleepers(AtomicU64);
@@ -41,8 +43,12 @@ impl Sleepers {
 
     /// The bits of the ranks that the owner must wake, for the flags that it has set.
     #[inline(always)]
-    pub fn take(&self) -> u64 {
-        fence(SeqCst);
+    pub fn take(&self, is_asymmetric: bool) -> u64 {
+        if is_asymmetric {
+            compiler_fence(SeqCst)
+        } else {
+            fence(SeqCst)
+        }
         if self.0.load(Relaxed) == 0 { 0 } else { self.0.swap(0, Relaxed) }
     }
 }

@@ -166,6 +166,11 @@ impl Arena {
         }
     }
 
+    /// Spares the ranks a fence for each flag that they set. All must call this as they open the arena, or none.
+    pub fn use_asymmetric_fences(&self) {
+        self.port.is_asymmetric.set(true);
+    }
+
     /// Has every collective go by messages, as all ranks must if one of them has no access to the memory.
     pub fn refuse(&self) {
         self.is_refused.set(true);
@@ -263,9 +268,10 @@ impl Arena {
     }
 
     /// Prepares for a sleep: the rank at whose flag a collective has stopped will wake this one, unless there
-    /// [is news](Self::has_news) already.
-    pub fn ask_for_wake_up(&self) {
+    /// [is news](Self::has_news) already. Says whether every rank's core must fence before the look for news.
+    pub fn ask_for_wake_up(&self) -> bool {
         self.port.ask_for_wake_up();
+        self.port.is_asymmetric.get()
     }
 
     /// Whether a collective has stopped at a flag that has changed since.

@@ -53,7 +53,7 @@ fn a_rank_that_misses_a_flag_is_woken() {
             })
         });
         shared.0.set(1);
-        let woken = shared.1.take();
+        let woken = shared.1.take(false);
         sleepers.into_iter().for_each(|asleep| assert_eq!(asleep.join().unwrap() & !woken, 0));
     });
 }

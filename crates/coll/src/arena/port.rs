@@ -52,6 +52,8 @@ pub(super) struct Port {
     awaited: Cell<Option<Awaited>>,
     /// Whether a flag has been set since the sleepers were woken.
     has_signalled: Cell<bool>,
+    /// Whether the fences around [`Sleepers`] are.
+    pub is_asymmetric: Cell<bool>,
     /// Why the present collective cannot go on.
     pub misfit: Cell<Option<Box<Misfit>>>,
 }
@@ -72,6 +74,7 @@ impl Port {
             tries: Cell::new(0),
             awaited: Cell::new(None),
             has_signalled: Cell::new(false),
+            is_asymmetric: Cell::new(false),
             misfit: Cell::new(None),
         }
     }
@@ -324,7 +327,7 @@ impl Port {
             (0..ranks).filter(|rank| bits >> (rank % Sleepers::BITS) & 1 != 0).for_each(wake);
         }
         let has_signalled = self.has_signalled.replace(false);
-        if has_signalled && let bits @ 1.. = self.board(self.me).sleepers.take() {
+        if has_signalled && let bits @ 1.. = self.board(self.me).sleepers.take(self.is_asymmetric.get()) {
             each(self.ranks(), bits, wake);
         }
         has_signalled

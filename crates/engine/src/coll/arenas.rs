@@ -3,12 +3,14 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ptr::NonNull;
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
 use weft_coll::{Arena, Blocks, Boards, Collective, Kind, Place, Team, Unread};
 use weft_datatype::Buffer;
 use weft_os::topology::{Resource, Sysfs, affinity};
 use weft_pml::Context;
+use weft_runtime::Router;
 use weft_transport::{Access, Btl, Peer, RemoteKey, Segment};
 
 use crate::comm::Plane;
@@ -24,6 +26,9 @@ pub(super) struct Arenas {
     /// The first mismatch that was found in an arena as it was freed.
     unread: RefCell<Option<Result>>,
 }
+
+/// The longest sleep of a rank that may have missed a flag, since the kernel has refused a fence.
+const UNSURE_SLEEP: Duration = Duration::from_micros(200);
 
 struct Entry {
     arena: Weak<Arena>,
@@ -46,7 +51,8 @@ struct Offer {
     /// Of the first rank's memory.
     key: RemoteKey,
     place: Place,
-    declines: u64,
+    declines: u32,
+    has_asymmetric_fences: u32,
 }
 
 /// The agreement on an arena. It is a task, since the first collective may be a nonblocking one.
@@ -86,6 +92,7 @@ impl Opening {
         if self.arena.has_groups() {
             own.place = *arenas.place.get_or_init(own_place);
         }
+        own.has_asymmetric_fences = engine.core().link.btl.has_asymmetric_fences().into();
         self.offers[self.team.rank() as usize].set(Offer { declines: declines.into(), ..own });
         // SAFETY: there is an offer for each rank, and the task lasts until the request is complete.
         let receive = unsafe {
@@ -139,6 +146,9 @@ impl Opening {
         match entry {
             Some(entry) if is_agreed => {
                 let places: Vec<_> = self.offers.iter().map(|offer| offer.get().place).collect();
+                if self.offers.iter().all(|offer| offer.get().has_asymmetric_fences != 0) {
+                    self.arena.use_asymmetric_fences();
+                }
                 self.arena.open(entry.boards, &places);
                 engine.coll.arenas.entries.borrow_mut().push(entry);
             }
@@ -260,10 +270,11 @@ impl Engine {
         entries.iter().filter_map(|entry| entry.arena.upgrade()).filter(|arena| arena.is_busy()).collect()
     }
 
-    /// Has the ranks at whose flags collectives have stopped wake this one. False if it must not sleep.
-    pub(crate) fn arm_arenas(&self) -> bool {
-        self.busy_arenas().iter().for_each(|arena| arena.ask_for_wake_up());
-        !self.notice_flags()
+    /// Has the ranks at whose flags collectives have stopped wake this one. Returns for how long it may sleep, if at all.
+    pub(crate) fn arm_arenas(&self) -> Option<Duration> {
+        let needs_fence = self.busy_arenas().iter().fold(false, |any, arena| arena.ask_for_wake_up() | any);
+        let longest = if needs_fence && !Router::fence_host() { UNSURE_SLEEP } else { Duration::MAX };
+        (!self.notice_flags()).then_some(longest)
     }
 
     /// Notes an event if one of those flags has changed, since a poll does not, and says whether it has.

@@ -263,7 +263,7 @@ impl Engine {
                 _ => engine.poll(),
             }
             if progress != Progress::Failed {
-                engine.wait_until(|| run.advance(engine, engine.receive_tries()));
+                engine.wait_for_requests(|| run.advance(engine, engine.receive_tries()));
             }
             run.result()
         }

@@ -36,12 +36,28 @@ impl Operation for Exchange {
 
 impl Engine {
     /// Sends and receives, in a way that cannot deadlock.
-    #[inline]
+    #[inline(always)]
     pub fn sendrecv(&self, to: Destination, data: Buffer, from: Source, buffer: Buffer) -> Completion {
-        let send = self.isend(to, data, Mode::Blocking);
-        let completion = self.receive(from, buffer);
-        drop(send.wait(self));
-        completion
+        #[inline(never)]
+        fn with_requests(
+            engine: &Engine,
+            to: Destination,
+            data: Buffer,
+            from: Source,
+            buffer: Buffer,
+        ) -> Completion {
+            // A long send may poll, and what it finds then should go straight to the receive buffer.
+            engine.core().pml.set_attended(true);
+            let receive = engine.irecv(from, buffer);
+            engine.send(to, data, Mode::Blocking);
+            receive.wait(engine)
+        }
+        match to {
+            Some((peer, envelope)) if !self.try_send(peer, &envelope, &data) => {
+                with_requests(self, to, data, from, buffer)
+            }
+            _ => self.receive(from, buffer),
+        }
     }
 
     /// Starts a send and a receive. The request has the status of the receive.
