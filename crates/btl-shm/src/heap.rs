@@ -134,7 +134,7 @@ impl Heap {
             let key = Key { segment_offset: range.start, segment_len, offset, ..private };
             (offset + memory.len as u64 <= segment_len).then_some(key)
         };
-        // Most buffers are private, and need not take the lock.
+        // Most buffers are private, and need no look at the segments that were dropped.
         if find(&self.ranges).is_none() {
             return private;
         }

@@ -38,8 +38,13 @@ pub use error::{Class, Error, Result};
 pub use group::{Group, Likeness};
 pub use info::Info;
 pub use lifecycle::Interface;
-pub use lock::{Guarded, LockGuard, holds_lock, lock};
+pub use lock::{Guarded, LockGuard, lock};
 pub use report::{Access, Tally};
 pub use request::{Completion, Operation, Persistent, Request, SourceRank, Status};
 pub use task::{Step, Task, Waker, WakerSlot};
 pub use weft_runtime::Settings;
+
+/// Whether this thread is in the middle of a call, as it is where a signal handler has interrupted one.
+pub fn is_in_call() -> bool {
+    lock::holds_lock() || vci::interrupted_job().is_some()
+}

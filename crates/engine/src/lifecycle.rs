@@ -98,7 +98,7 @@ unsafe extern "C" {
 /// need not run their exit handlers.
 extern "C" fn leave_at_exit(status: c_int, pid: *mut c_void) {
     // In a forked child, the lock may belong to a thread that does not exist.
-    if status != 0 || pid.addr() != std::process::id() as usize {
+    if status != 0 || pid.addr() != std::process::id() as usize || crate::vci::interrupted_job().is_some() {
         return;
     }
     // SAFETY: the process is ending.
@@ -157,6 +157,15 @@ impl Engine {
     #[inline(always)]
     pub fn is_open(&self, interface: Interface) -> bool {
         self.lifecycle.open[interface as usize].get() > 0
+    }
+
+    /// Whether MPI is running, in either of its models.
+    #[inline(always)]
+    pub fn has_mpi(&self) -> bool {
+        self.is_open(Interface::World) || {
+            std::hint::cold_path();
+            self.is_open(Interface::Session)
+        }
     }
 
     fn is_closed(&self) -> bool {

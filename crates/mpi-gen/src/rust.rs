@@ -23,8 +23,17 @@ pub const FAST: [&str; 15] = [
 ];
 
 /// The same for `fast_vci.rs`, whose paths are tried second.
-const FAST_VCI: [&str; 8] =
-    ["MPI_Send", "MPI_Isend", "MPI_Recv", "MPI_Irecv", "MPI_Sendrecv", "MPI_Wait", "MPI_Waitall", "MPI_Test"];
+const FAST_VCI: [&str; 9] = [
+    "MPI_Send",
+    "MPI_Isend",
+    "MPI_Recv",
+    "MPI_Irecv",
+    "MPI_Sendrecv",
+    "MPI_Wait",
+    "MPI_Waitall",
+    "MPI_Test",
+    "MPI_Abort",
+];
 
 pub fn list<T>(items: impl IntoIterator<Item = T>, spell: impl Fn(T) -> String) -> String {
     items.into_iter().map(spell).collect::<Vec<_>>().join(", ")

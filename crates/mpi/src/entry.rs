@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use weft_engine::{Engine, Error, Interface, LockGuard, Result, error};
+use weft_engine::{Engine, Error, LockGuard, Result, error};
 
 use crate::abi::{Abi, MPI_SUCCESS};
 use crate::convert::Encode;
@@ -95,11 +95,7 @@ impl Call<'_> {
                 owner,
                 #[inline(always)]
                 |early| match early.guard().engine() {
-                    Some(engine)
-                        if engine.is_open(Interface::World) || engine.is_open(Interface::Session) =>
-                    {
-                        call(&Call { engine })
-                    }
+                    Some(engine) if engine.has_mpi() => call(&Call { engine }),
                     _ => Err(not_running()),
                 },
             )

@@ -101,6 +101,11 @@ fn of_context(guard: &LockGuard, context: Context) -> Option<Recipient> {
     }
 }
 
+/// What the job says as `MPI_Abort` ends it.
+pub fn abort_message(code: c_int) -> String {
+    format!("MPI_Abort was called with code {code}")
+}
+
 fn of_file(guard: &LockGuard, context: Context) -> Option<Recipient> {
     of_object(guard, FileObject::table(guard).search(|object| object.file.context() == context)?.erase())
 }

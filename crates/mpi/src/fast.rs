@@ -13,7 +13,7 @@ use std::ptr::NonNull;
 
 use weft_datatype::{Basic, Buffer, Class};
 use weft_engine::p2p::Mode;
-use weft_engine::{Comm, Completion, Engine, FastCall, Interface};
+use weft_engine::{Comm, Completion, Engine, FastCall};
 use weft_pml::{Context, Envelope, Pattern};
 use weft_transport::Peer;
 
@@ -67,14 +67,6 @@ pub(crate) fn bytes<A: Abi>(
     Some(std::ptr::slice_from_raw_parts_mut(start, len))
 }
 
-#[inline(always)]
-pub(crate) fn is_running(engine: &Engine) -> bool {
-    engine.is_open(Interface::World) || {
-        std::hint::cold_path();
-        engine.is_open(Interface::Session)
-    }
-}
-
 /// The engine, if MPI is running and the global lock is biased to this thread.
 ///
 /// # Safety
@@ -82,7 +74,7 @@ pub(crate) fn is_running(engine: &Engine) -> bool {
 #[inline(always)]
 unsafe fn begin() -> Option<FastCall> {
     // SAFETY: the caller's promise.
-    unsafe { FastCall::begin() }.filter(|engine| is_running(engine))
+    unsafe { FastCall::begin() }.filter(|engine| engine.has_mpi())
 }
 
 /// The communicator of a handle, if that is valid and ready, and has no VCI.

@@ -12,7 +12,7 @@ use weft_datatype::reduce::{Kernel, Op, kernel};
 
 use crate::abi::{Abi, MPI_SUCCESS};
 use crate::args::{IN_PLACE, buffer_address};
-use crate::fast::{bytes, if_predefined, is_running};
+use crate::fast::{bytes, if_predefined};
 use crate::objects::CommObject;
 use crate::table::Object;
 use crate::{errors, lookup, predefined};
@@ -28,8 +28,7 @@ unsafe fn run<A: Abi>(
 ) -> Option<c_int> {
     // SAFETY: the program is calling.
     let guard = unsafe { weft_engine::lock(name) };
-    let (engine, handle) =
-        (guard.engine().filter(|engine| is_running(engine))?, lookup::decode(&guard, comm));
+    let (engine, handle) = (guard.engine().filter(|engine| engine.has_mpi())?, lookup::decode(&guard, comm));
     let comm = CommObject::table(&guard).get(handle).filter(|comm| comm.is_ready())?;
     let root = u32::try_from(root).ok().filter(|&root| (root as usize) < comm.size())?;
     let Data { send, receive, len, kernel } = describe(root == comm.rank(), comm.rank() as usize)?;

@@ -14,11 +14,12 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use weft_datatype::Buffer;
 use weft_engine::p2p::Mode;
-use weft_engine::vci::{Outcome, VciCall, VciId};
+use weft_engine::vci::{Outcome, VciCall, VciId, interrupted_job};
 use weft_engine::{Comm, Request, Status};
 use weft_pml::RequestId;
 
 use crate::abi::{Abi, MPI_SUCCESS, RawHandle};
+use crate::errors::abort_message;
 use crate::fast::{bytes, complete, pattern};
 use crate::handle::{Handle, Kind, MPI_Comm, MPI_REQUEST_NULL, MPI_Request};
 use crate::requests;
@@ -202,6 +203,12 @@ pub unsafe fn MPI_Sendrecv<A: Abi>(
         conclude::<A>(NAME, sent, std::ptr::null_mut());
         Some(conclude::<A>(NAME, received, status))
     }
+}
+
+/// A signal handler may call it in the middle of one of the calls here.
+#[inline(always)]
+pub unsafe fn MPI_Abort<A: Abi>(_: A::Handle, errorcode: c_int) -> Option<c_int> {
+    interrupted_job().map(|job| job.abort(errorcode, &abort_message(errorcode)))
 }
 
 /// The VCI of the request at `place`, if that has one.

@@ -32,6 +32,8 @@ fn threads_send_and_receive_on_vcis() {
     }
     let deadlock = run(program.command(2).arg("deadlock").env("WEFT_CORES", "8"));
     deadlock.fails_with(&["deadlock", "MPI_Recv", "halo"]);
+    run(program.command(1).arg("fault").env("WEFT_CORES", "8"))
+        .fails_with(&["MPI_Abort was called with code 11"]);
 }
 
 /// On a small host, more than two ranks would otherwise always be oversubscribed.

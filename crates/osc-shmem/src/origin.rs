@@ -36,6 +36,7 @@ pub struct Osc {
     pub(crate) registry: Registry,
     pub(crate) avoids_nic_atomics: bool,
     pub(crate) windows_made: u64,
+    pub(crate) takes_batches: bool,
     pub(crate) rma: Rma,
     pool: Pool,
     queues: Vec<Queue>,
@@ -74,6 +75,12 @@ impl Osc {
     /// Allocates memory that peers on this host can map. `alignment` is a power of two.
     pub fn allocate(&mut self, btl: &mut impl Btl, len: usize, alignment: usize) -> Result<Block> {
         self.pool.allocate(btl, len, alignment)
+    }
+
+    /// Whether this rank has had a window in which origins wait for its polls.
+    #[inline]
+    pub fn takes_batches(&self) -> bool {
+        self.takes_batches
     }
 
     /// Whether no operation is under way.

@@ -115,6 +115,7 @@ impl OwnPart {
         // SAFETY: the block is new, of this size and aligned, and lives as long as the part.
         let control = unsafe { Control::create(block.start(), shape) };
         osc.windows_made += 1;
+        osc.takes_batches |= mailboxes > 0;
         let (window, address) = (osc.windows_made, piece.ptr.expose_provenance());
         let (mut info, mut registrations) =
             (PartInfo { window, address, len: piece.len, mailboxes, ..PartInfo::default() }, Vec::new());

@@ -24,7 +24,7 @@ pub(crate) fn with_buffer<R>(bytes: &mut [u8], with: impl FnOnce(&Buffer) -> R) 
 
 impl Window {
     /// `count` instances of `datatype` at `offset` in `target`'s memory. `None` if any byte is outside it.
-    #[inline]
+    #[inline(always)]
     pub fn place(
         &self,
         driver: &impl Driver,
@@ -38,7 +38,9 @@ impl Window {
             target.base.expose_provenance().wrapping_add_signed(offset),
         );
         // SAFETY: the bytes are touched only if they are mapped, and are found below to lie in the window.
-        let bytes = unsafe { Buffer::new(base, count, datatype) }.ok()?;
+        let bytes = unsafe {
+            Buffer::dense(base, count, datatype).or_else(|| Buffer::new(base, count, datatype).ok())
+        }?;
         let (lowest, span) = bytes.span();
         let inside = bytes.is_empty()
             || (lies_in(lowest.addr().wrapping_sub(target.base.addr()), span, target.len())

@@ -35,7 +35,7 @@ pub struct Runtime {
     pub spin_policy: SpinPolicy,
     /// The cores of its host, as all ranks there count them. They agree through shared memory, or not at all.
     pub cores: Option<usize>,
-    /// Whether its host has cores for two threads of each rank, and shared memory for their [VCIs](Router::open_vci).
+    /// Whether its host has cores for two threads of each rank, which could use [VCIs](Router::open_vci).
     pub suits_vcis: bool,
     /// What the environment asks for.
     pub settings: Settings,
@@ -90,7 +90,7 @@ impl Runtime {
             ));
         }
         Ok(Self {
-            suits_vcis: own.has_vcis() && cores >= 2 * on_host.len(),
+            suits_vcis: cores >= 2 * on_host.len(),
             endpoint: Router::new(own, own_network, &modex),
             service: Router::new(service, service_network, &modex),
             other_jobs: OtherJobs::new(&modex, seats, neighbours, (on_host.len(), cores)),

@@ -152,7 +152,8 @@ impl Modex {
         self.job.give_up(&self.explain(why))
     }
 
-    pub(crate) fn job(&self) -> &Job {
+    /// The job.
+    pub fn job(&self) -> &Job {
         &self.job
     }
 

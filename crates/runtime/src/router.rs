@@ -164,6 +164,11 @@ impl Router {
         Self { shm, job_has_network: network.is_some(), network: network.map(Box::new), modex: modex.clone() }
     }
 
+    /// As [`Shm::has_vcis`].
+    pub fn has_vcis(&self) -> bool {
+        self.shm.has_vcis()
+    }
+
     /// As [`Shm::open_vci`].
     pub fn open_vci(&self, vci: usize) -> Result<Self> {
         Ok(Self::new(self.shm.open_vci(vci)?, None, &self.modex))

@@ -174,7 +174,9 @@ impl Datagrams {
         }
         // Only a header that acknowledges something new is sure to have left soon after the packet that it echoes.
         if flow.outbound.oldest() != oldest {
-            let sample = Duration::from_micros(stamp.wrapping_sub(header.echo).into()).min(PAUSES[1]);
+            let sample = Duration::from_micros(stamp.wrapping_sub(header.echo).into());
+            // One rank that was computing must not put off the probes of all.
+            let sample = sample.min(4 * pause(self.round_trip, 0));
             self.round_trip = (7 * self.round_trip + sample) / 8;
         }
         let delivered = flow.inbound.receive(header, segment, reader, deliver);

@@ -52,7 +52,7 @@ pub(super) struct Port {
     awaited: Cell<Option<Awaited>>,
     /// Whether a flag has been set since the sleepers were woken.
     has_signalled: Cell<bool>,
-    /// Whether the fences around [`Sleepers`] are.
+    /// Whether the ranks use asymmetric fences for [`Sleepers`].
     pub is_asymmetric: Cell<bool>,
     /// Why the present collective cannot go on.
     pub misfit: Cell<Option<Box<Misfit>>>,

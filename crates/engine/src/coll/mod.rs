@@ -33,7 +33,7 @@ impl Engine {
 
     /// Waits for every member.
     pub fn barrier(&self, comm: &Comm) -> Result {
-        self.start_internal(comm.team(), Kind::Barrier, Collective::Barrier)?.wait(self).result
+        self.run_internal(comm.team(), Kind::Barrier, Collective::Barrier)
     }
 
     /// The value of each of the team's partners.

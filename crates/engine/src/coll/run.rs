@@ -295,6 +295,11 @@ impl Engine {
         Ok(self.background(Form::Internal, Invocation { team, kind, collective, user: None })?.start(self))
     }
 
+    /// Runs one to its end.
+    pub(super) fn run_internal(&self, team: &Team, kind: Kind, collective: Collective) -> Result {
+        self.run_planned(self.plan(Form::Internal, Invocation { team, kind, collective, user: None })?)
+    }
+
     /// Prepares a new audit, which each pending collective makes when it is next advanced.
     pub(crate) fn begin_audit(&self) {
         self.coll.audit.replace(Audit { strays: Strays::of(&self.core().pml), stuck: Vec::new() });

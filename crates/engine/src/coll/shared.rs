@@ -56,6 +56,14 @@ impl Engine {
         advance
     }
 
+    /// How often a blocking collective reads its flag before its first poll. The rank that it waits for may itself be
+    /// waiting for that poll, to have its one-sided operations done.
+    #[inline(always)]
+    fn first_tries(&self) -> usize {
+        let tries = self.receive_tries();
+        if self.core().osc.takes_batches() { tries.min(TRIES_BETWEEN_POLLS) } else { tries }
+    }
+
     #[inline(never)]
     fn pass_turn(&self, arena: &Arena) {
         arena.dequeue().into_iter().for_each(|waker| self.wake(waker));
@@ -75,7 +83,7 @@ impl Engine {
             let apply = |input, inout, count| apply(&user, self, input, inout, count);
             let mut future = pin!(arena.run(&ticket, collective, &apply));
             // Short collectives mostly end here, with no poll.
-            match self.advance_in(arena, &ticket, future.as_mut(), self.receive_tries()) {
+            match self.advance_in(arena, &ticket, future.as_mut(), self.first_tries()) {
                 Advance::Ended(sequel) => sequel,
                 _ => self.wait_in(arena, &ticket, future),
             }
@@ -120,7 +128,7 @@ impl Engine {
         self.tick();
         let ticket = run.ticket;
         let advance =
-            self.advance_in(arena, &ticket, Pin::new(&mut as_future(arena, &mut run)), self.receive_tries());
+            self.advance_in(arena, &ticket, Pin::new(&mut as_future(arena, &mut run)), self.first_tries());
         Some(if let Advance::Ended(None) = advance {
             Ok(())
         } else {

@@ -42,6 +42,7 @@ pub enum Plane {
     /// The making of an intercommunicator.
     Intercomms,
     /// The program's own messages, where they go through a [VCI](crate::vci). A proposal on this plane asks for that.
+    /// It has all the bits of a plane, which is the quickest value to test for.
     VciMessages = 7,
 }
 

@@ -20,7 +20,7 @@ pub struct Lendable<T> {
 /// What the borrower writes. It is kept off the cache line of the owner, which every thread reads.
 #[repr(align(128))]
 struct Usage<T> {
-    /// Set by each call of the borrower's. It is a hint, and orders nothing.
+    /// A hint from the borrower, which orders nothing.
     is_used: AtomicBool,
     value: RefCell<T>,
 }
@@ -41,7 +41,12 @@ impl<T> Lendable<T> {
         self.owner.is_elsewhere()
     }
 
-    /// Whether the borrower has made a call since this was last asked.
+    /// Whether this thread is in a call with it, as it is where a signal handler has interrupted one.
+    pub fn is_borrowed_here(&self) -> bool {
+        self.owner.is_entered_here()
+    }
+
+    /// Whether the borrower has [shown](Borrowed::show_use) its use since this was last asked.
     pub fn was_used(&self) -> bool {
         self.usage.is_used.swap(false, Relaxed)
     }
@@ -76,6 +81,7 @@ impl<T> Lendable<T> {
         unsafe {
             if self.owner.count_call() {
                 prepare(&mut value);
+                self.usage.is_used.store(true, Relaxed);
                 self.owner.grant().unlock();
             }
         }
@@ -88,14 +94,13 @@ impl<T> Lendable<T> {
     #[inline(always)]
     pub unsafe fn try_borrow(&self) -> Option<Borrowed<'_, T>> {
         let bias = self.owner.try_enter()?;
-        self.usage.is_used.store(true, Relaxed);
-        Some(Borrowed { value: &self.usage.value, bias, _in_this_thread: PhantomData })
+        Some(Borrowed { usage: &self.usage, bias, _in_this_thread: PhantomData })
     }
 }
 
 /// The value, during one call of its borrower's.
 pub struct Borrowed<'a, T> {
-    value: &'a RefCell<T>,
+    usage: &'a Usage<T>,
     bias: &'static Bias,
     _in_this_thread: PhantomData<*const ()>,
 }
@@ -104,7 +109,13 @@ impl<T> Borrowed<'_, T> {
     #[inline(always)]
     pub fn get(&mut self) -> &mut T {
         // SAFETY: no borrow is held while the global lock is released, and the loan keeps other threads away.
-        unsafe { &mut *self.value.as_ptr() }
+        unsafe { &mut *self.usage.value.as_ptr() }
+    }
+
+    /// Tells other threads that they need not recall the value.
+    #[inline(always)]
+    pub fn show_use(&self) {
+        self.usage.is_used.store(true, Relaxed);
     }
 
     /// Whether another thread waits, with the global lock held, for this call to end.

@@ -59,8 +59,8 @@ pub unsafe fn lock(name: &'static &'static str) -> LockGuard {
     guard
 }
 
-/// Whether this thread holds the global lock, as it does where a signal handler has interrupted a call.
-pub fn holds_lock() -> bool {
+/// Whether this thread holds the global lock.
+pub(crate) fn holds_lock() -> bool {
     LOCK.is_held_here()
 }
 

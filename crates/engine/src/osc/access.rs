@@ -24,7 +24,7 @@ pub struct Target<'a> {
 
 impl Win {
     /// `None` if the rank is the null process.
-    #[inline]
+    #[inline(always)]
     fn place(&self, engine: &Engine, kind: Access, at: Target) -> Result<Option<Place<'_>>> {
         let Some(target) = self.target(at.rank)? else { return Ok(None) };
         ensure!(at.displacement >= 0 || self.window.is_dynamic(), Disp, "target_disp is {}", at.displacement);
@@ -53,7 +53,7 @@ impl Win {
     }
 
     /// Starts to write `origin` to the target.
-    #[inline]
+    #[inline(always)]
     pub fn put(&self, engine: &Engine, origin: &Buffer, at: Target) -> Result<Ticket> {
         let Some(place) = self.place(engine, Access::Put, at)? else { return Ok(Ticket::DONE) };
         fits(("origin", origin.len()), ("target", place.size()))?;
@@ -61,7 +61,7 @@ impl Win {
     }
 
     /// Starts to read the target into `origin`.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, engine: &Engine, origin: &Buffer, at: Target) -> Result<Ticket> {
         let Some(place) = self.place(engine, Access::Get, at)? else { return Ok(Ticket::DONE) };
         fits(("target", place.size()), ("origin", origin.len()))?;

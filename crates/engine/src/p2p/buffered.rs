@@ -143,11 +143,15 @@ impl Engine {
         Ok(())
     }
 
-    /// Polls, and says whether a frame arrived or left.
+    /// Polls every endpoint, and says whether anything happened.
     fn poll_for_news(&self) -> bool {
-        let before = self.core().link.frames();
+        let had_event = self.polls.has_event.replace(false);
+        self.vcis.recall_all(self.guard());
+        self.quiesce_vcis();
         self.poll();
-        self.core().link.frames() != before
+        let has_news = self.polls.has_event.get();
+        self.polls.has_event.set(had_event || has_news);
+        has_news
     }
 
     /// Waits until every buffered message has been sent.

@@ -1,6 +1,7 @@
 //! A send and a receive as one operation.
 
 use weft_datatype::Buffer;
+use weft_pml::Context;
 
 use super::{Destination, Mode, Source, buffer_of, packed};
 use crate::{Completion, Engine, Operation, Request, Result, Waker};
@@ -47,8 +48,8 @@ impl Engine {
             buffer: Buffer,
         ) -> Completion {
             // A long send may poll, and what it finds then should go straight to the receive buffer.
-            engine.core().pml.set_attended(true);
-            let receive = engine.irecv(from, buffer);
+            let context = from.map_or(Context::default(), |pattern| pattern.context);
+            let receive = engine.attending(context, || engine.irecv(from, buffer));
             engine.send(to, data, Mode::Blocking);
             receive.wait(engine)
         }

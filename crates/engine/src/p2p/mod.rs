@@ -174,8 +174,8 @@ impl Engine {
         #[inline(never)]
         fn with_request(engine: &Engine, pattern: Pattern, buffer: Buffer) -> Completion {
             // The receive may find an RTS, and chooses its protocol before the wait begins.
-            engine.core_for(pattern.context).pml.set_attended(true);
-            Request::Message(engine.start_receive(pattern, buffer)).wait(engine)
+            Request::Message(engine.attending(pattern.context, || engine.start_receive(pattern, buffer)))
+                .wait(engine)
         }
         let Some(pattern) = from else {
             self.tick();

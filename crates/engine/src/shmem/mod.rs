@@ -24,7 +24,7 @@ pub use wait_set::{Comparison, WaitSet};
 pub use weft_osc_shmem::{Amo, AmoOp, Lane};
 
 use crate::comm::Reserved;
-use crate::{Comm, Engine, Interface, Result, error};
+use crate::{Comm, Engine, Result, error};
 
 /// Symmetric addresses of this PE, and the window that holds the same objects of every PE.
 struct Region {
@@ -45,8 +45,7 @@ impl Region {
 /// Whether `variables` can move to shared memory. A write during or after the move would be lost if it came
 /// from another thread of the program, through an MPI window, or from a message under way.
 fn can_move(engine: &Engine, variables: &[Range<usize>]) -> bool {
-    let has_mpi = engine.is_open(Interface::World) || engine.is_open(Interface::Session);
-    (!has_mpi || engine.each_core().all(|core| core.is_idle()))
+    (!engine.has_mpi() || engine.each_core().all(|core| core.is_idle()))
         && !variables.iter().any(|range| engine.core().osc.registry().may_expose(range))
         && weft_os::thread::program_threads() == Some(1)
 }

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use super::Shmem;
-use crate::{Engine, Interface};
+use crate::Engine;
 
 /// The countdown aims at one poll in this time.
 const PERIOD: Duration = Duration::from_micros(20);
@@ -30,8 +30,8 @@ impl Shmem {
         engine.test(|| false);
         let (Polling { last_poll, countdown }, now) = (&self.polling, Instant::now());
         let elapsed = last_poll.replace(Some(now)).map_or(Duration::MAX, |last| now - last);
-        let has_mpi = engine.is_open(Interface::World) || engine.is_open(Interface::Session);
-        let longest = if has_mpi || !engine.core().osc.is_idle() { LONGEST_BESIDE_MPI } else { LONGEST };
+        let longest =
+            if engine.has_mpi() || !engine.core().osc.is_idle() { LONGEST_BESIDE_MPI } else { LONGEST };
         let calls = u128::from(countdown.get()) + 1;
         let calls_per_period = (calls * PERIOD.as_nanos() / elapsed.as_nanos().max(1)).min(2 * calls);
         countdown.set((calls_per_period as u32).min(longest).saturating_sub(1));

@@ -4,9 +4,9 @@ use weft_datatype::Buffer;
 use weft_pml::{Envelope, Mode, Pattern, RequestId};
 use weft_transport::Peer;
 
-use super::{Vci, VciId};
+use super::{MODEX, Vci, VciId};
 use crate::lock::Borrowed;
-use crate::{Core, Interface, Status};
+use crate::{Core, Status};
 
 /// One call in this many polls the engine. The program may be repeating it until a peer acts, which may need that.
 const TICKS: u32 = 1024;
@@ -14,6 +14,8 @@ const TICKS: u32 = 1024;
 const FAILED_TEST: u32 = 16;
 /// A wait that has found nothing in this many polls is left to the engine, which can yield and sleep.
 const POLLS: usize = 2048;
+/// So is one that has made this many in all, since the request may need what only the engine polls.
+const MOST_POLLS: usize = 8 * POLLS;
 /// How often a blocking receive looks for its frame before it is posted.
 const RECEIVE_TRIES: usize = 256;
 
@@ -57,13 +59,14 @@ impl VciCall {
     }
 
     #[inline(always)]
-    fn or_abort<T>(&mut self, result: weft_transport::Result<T>) -> T {
-        result.unwrap_or_else(|why| self.vci.get().modex.give_up(&why))
+    fn or_abort<T>(&self, result: weft_transport::Result<T>) -> T {
+        result.unwrap_or_else(|why| MODEX.get().expect("a VCI is open").give_up(&why))
     }
 
     /// Says whether anything happened.
     #[inline(always)]
     fn poll(&mut self) -> bool {
+        self.vci.show_use();
         let polled = self.vci.get().poll();
         self.or_abort(polled)
     }
@@ -99,10 +102,12 @@ impl VciCall {
         let Core { link, pml, .. } = self.core();
         let received = pml.try_receive(link, pattern, &buffer, RECEIVE_TRIES);
         if let Some(status) = self.or_abort(received) {
+            self.vci.show_use();
             return Outcome::Finished(status.into());
         }
         self.core().pml.set_attended(true);
         let id = self.irecv(pattern, buffer);
+        self.core().pml.set_attended(false);
         self.finish(id)
     }
 
@@ -146,14 +151,16 @@ impl VciCall {
         let may_spin = self.vci.get().spin.allows();
         let mut quiet_polls = 0;
         self.core().pml.set_attended(true);
-        loop {
+        for _ in 0..MOST_POLLS {
             quiet_polls = if self.poll() { 0 } else { quiet_polls + 1 };
             let is_recalled = self.vci.is_recalled();
             let Vci { core: Core { pml, .. }, spin, .. } = self.vci.get();
             if pml.is_complete(id) != Some(false) {
-                break spin.succeed();
+                spin.succeed();
+                break;
             } else if quiet_polls == POLLS {
-                break spin.fail();
+                spin.fail();
+                break;
             } else if is_recalled || pml.any_woken() || (quiet_polls > 0 && !may_spin) {
                 // Only the engine can advance a task that was woken.
                 break;
@@ -195,9 +202,9 @@ impl VciCall {
 unsafe fn ask_for(id: VciId, name: &'static &'static str) {
     // SAFETY: the caller's promise.
     let guard = unsafe { crate::lock(name) };
-    let is_running =
-        |engine: &&crate::Engine| engine.is_open(Interface::World) || engine.is_open(Interface::Session);
-    let (Some(engine), Some(vci)) = (guard.engine().filter(is_running), id.get()) else { return };
+    let (Some(engine), Some(vci)) = (guard.engine().filter(|engine| engine.has_mpi()), id.get()) else {
+        return;
+    };
     let mut is_lent = false;
     vci.ask(&guard, |vci| {
         vci.disarm();

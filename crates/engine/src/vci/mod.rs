@@ -18,7 +18,7 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::sync::{Arc, OnceLock};
 
 use weft_pml::{Context, Pending, Pml, RequestId};
-use weft_runtime::{Modex, Router, VCIS};
+use weft_runtime::{Job, Modex, Router, VCIS};
 use weft_transport::{Link, Peer, Routes, Throttle};
 
 pub use call::{Outcome, VciCall};
@@ -26,14 +26,23 @@ pub use id::VciId;
 
 use crate::comm::Plane;
 use crate::lock::Lendable;
-use crate::{Core, Engine, Interface, LockGuard};
+use crate::{Core, Engine, LockGuard};
 
 /// By id. Each is set with the global lock held.
 static TABLE: [OnceLock<&Lendable<Vci>>; VCIS] = [const { OnceLock::new() }; VCIS];
 
+/// Set before the first of those.
+static MODEX: OnceLock<Arc<Modex>> = OnceLock::new();
+
+/// The job, if a signal handler has interrupted this thread's [`VciCall`]. The handler must then not take the global lock,
+/// whose holder may be waiting for that call to end.
+pub fn interrupted_job() -> Option<&'static Job> {
+    let is_in_call = TABLE.iter().filter_map(OnceLock::get).any(|vci| vci.is_borrowed_here());
+    MODEX.get().filter(|_| is_in_call).map(|modex| modex.job())
+}
+
 struct Vci {
     core: Core,
-    modex: Arc<Modex>,
     /// Whether its endpoint is armed for a thread's sleep.
     is_armed: bool,
     /// The borrower's calls until it polls the engine.
@@ -87,24 +96,22 @@ impl Vcis {
 impl Engine {
     /// The context to propose for a communicator of the program's.
     pub(crate) fn propose_for_program(&self) -> Context {
-        let has_mpi = self.is_open(Interface::World) || self.is_open(Interface::Session);
-        let wants_vci = self.vcis.suit_host && has_mpi && self.guard.has_threads();
+        let wants_vci = self.vcis.suit_host && self.has_mpi() && self.guard.has_threads();
         if wants_vci { Plane::VciMessages } else { Plane::Messages }.of(self.contexts.propose())
     }
 
     /// Opens the VCI that the winning `proposal` asks for, if that reaches all `members`. Each of them finds the same.
     pub(crate) fn open_vci_for(&self, proposal: Context, mut members: impl Iterator<Item = Peer>) -> bool {
         let is_reached = |peer| self.peers().is_own(peer) && self.core().link.btl.is_local(peer);
-        let Some(id) = VciId::of_context(proposal).filter(|_| members.all(is_reached)) else { return false };
+        // The proposal may be from another host, which had room for VCIs.
+        let has_room = self.core().link.btl.has_vcis();
+        let Some(id) = VciId::of_context(proposal).filter(|_| has_room && members.all(is_reached)) else {
+            return false;
+        };
+        MODEX.get_or_init(|| self.modex().clone());
         TABLE[id.index()].get_or_init(|| {
             let core = Core::new(self.or_abort(self.core().link.btl.open_vci(id.index())), self.settings());
-            let vci = Vci {
-                core,
-                modex: self.modex().clone(),
-                is_armed: false,
-                ticks: 0,
-                spin: Throttle::default(),
-            };
+            let vci = Vci { core, is_armed: false, ticks: 0, spin: Throttle::default() };
             self.vcis.open.borrow_mut().push(progress::Watched::new(id));
             self.vcis.any_open.set(true);
             // A thread that sleeps must arm this one too.
@@ -126,6 +133,15 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn core_for(&self, context: Context) -> RefMut<'_, Core> {
         VciId::of_context(context).and_then(|id| self.vci_core(id)).unwrap_or_else(|| self.core())
+    }
+
+    /// Runs `start`, during which a receive on `context` takes the program to be waiting for it.
+    #[inline(always)]
+    pub(crate) fn attending<R>(&self, context: Context, start: impl FnOnce() -> R) -> R {
+        self.core_for(context).pml.set_attended(true);
+        let started = start();
+        self.core_for(context).pml.set_attended(false);
+        started
     }
 
     /// Has those protocols `start` a request, and returns the engine's name for it.

@@ -8,7 +8,7 @@ use weft_transport::{Btl, Result};
 use super::{Vci, VciId};
 use crate::{Core, Engine};
 
-/// A VCI is recalled once its borrower has made no call for this long. A peer that needs it waits up to twice as long.
+/// A VCI is recalled once its borrower has not polled it for this long. A peer that needs it waits up to twice as long.
 const UNUSED: Duration = Duration::from_millis(1);
 
 /// An open VCI, and when the engine last looked whether a borrower uses it.
@@ -74,6 +74,7 @@ impl Engine {
         let vci = &mut *vci.get(self.guard());
         vci.core.pml.set_attended(self.core().pml.is_attended());
         let is_active = self.or_abort(vci.poll()) | vci.core.pml.any_woken();
+        vci.core.pml.set_attended(false);
         std::iter::from_fn(|| vci.core.pml.next_woken()).for_each(|waker| self.wake(waker));
         if is_active {
             self.note_event();

@@ -162,7 +162,12 @@ fn specific(prefix: &str, call: &Call, style: Style) -> String {
     declarations += &format!("      {last}\n");
     // A line holds 132 characters.
     let dummies = dummies.chunks(3).map(|some| some.join(", ")).collect::<Vec<_>>().join(", &\n        ");
-    format!("    {kind} {name}({dummies})\n      import\n{declarations}    end {kind}\n")
+    // Without BIND(C), gfortran passes a copy of a section such as a(:)%x, which is gone before MPI has done with it.
+    let end = match style == Style::F08Ts && call.is_asynchronous() {
+        true => format!(" &\n        ) WEFT_BINDING('{}_')", name.to_lowercase()),
+        false => ")".into(),
+    };
+    format!("    {kind} {name}({dummies}{end}\n      import\n{declarations}    end {kind}\n")
 }
 
 fn block(generic: &str, specifics: &str) -> String {

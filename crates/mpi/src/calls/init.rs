@@ -8,6 +8,7 @@ use weft_engine::comm::{Hardware, Reserved};
 use weft_engine::{Info, Interface};
 
 use crate::environment::{set_thread_level, thread_level};
+use crate::errors::abort_message;
 use crate::errors::track;
 use crate::handlers::Handler;
 use crate::prelude::*;
@@ -88,7 +89,7 @@ pub fn MPI_Finalize(cx: &Call) -> Result {
 }
 
 pub fn MPI_Abort(cx: &Early, _comm: MPI_Comm, errorcode: Int) -> Result {
-    cx.guard().abort(errorcode, &format!("MPI_Abort was called with code {errorcode}"))
+    cx.guard().abort(errorcode, &abort_message(errorcode))
 }
 
 pub fn MPI_Initialized(flag: Out<Flag>) -> Result {

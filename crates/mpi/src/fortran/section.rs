@@ -39,16 +39,17 @@ struct Gfortran {
 /// The `kind` of a `CLASS(*)` array. Its `element_size` is that of a pointer, and its `span` is the real one.
 const UNLIMITED_POLYMORPHIC: u8 = 10;
 
-/// The head of flang's, which is its `CFI_cdesc_t`. A lower bound, an extent and a stride in bytes follow for each.
+/// The head of a `CFI_cdesc_t`, which flang always passes, and gfortran to a procedure with `BIND(C)`. A lower bound, an
+/// extent and a stride in bytes follow for each dimension.
 #[repr(C)]
-struct Flang {
+struct Cfi {
     base: *mut u8,
     element_size: usize,
-    /// A date, such as 20180515.
+    /// 1 for gfortran, and for flang a date such as 20180515.
     version: c_int,
     rank: u8,
-    kind: u8,
-    flags: u16,
+    /// The type and the attribute, in an order of the compiler's. They are not all zero.
+    codes: [u8; 3],
 }
 
 /// `extent` steps of `stride` bytes. The last extent of an assumed-size array is negative.
@@ -61,13 +62,13 @@ struct Dimension {
 /// The first element of an array, the size of one, and the dimensions from the innermost.
 #[inline(always)]
 unsafe fn read(descriptor: *const u8) -> (*mut u8, usize, impl Iterator<Item = Dimension>) {
-    // SAFETY: the caller's promise. Flang's head is the shorter one, and any bits are valid in it.
+    // SAFETY: the caller's promise. The CFI head is the shorter one, and any bits are valid in it.
     unsafe {
-        let flang = &*descriptor.cast::<Flang>();
-        // gfortran has the size of an element here. It would have to be over a terabyte to pass for this.
-        let is_flang = flang.kind != 0 && (20_000_000..30_000_000).contains(&flang.version);
-        let (base, size, rank, span, head) = if is_flang {
-            (flang.base, flang.element_size, flang.rank, 1, size_of::<Flang>())
+        let cfi = &*descriptor.cast::<Cfi>();
+        // gfortran's own has the size of an element here. It would have to be over a terabyte to pass for this.
+        let is_cfi = cfi.codes != [0; 3] && matches!(cfi.version, 1 | 20_000_000..30_000_000);
+        let (base, size, rank, span, head) = if is_cfi {
+            (cfi.base, cfi.element_size, cfi.rank, 1, size_of::<Cfi>())
         } else {
             let own = &*descriptor.cast::<Gfortran>();
             // Intel's compiler uses the same linker names, and has flags where gfortran has no version and a type.
@@ -78,7 +79,7 @@ unsafe fn read(descriptor: *const u8) -> (*mut u8, usize, impl Iterator<Item = D
             (own.base, size, own.rank, own.span, size_of::<Gfortran>())
         };
         let dimension = move |index| match descriptor.add(head).cast::<[isize; 3]>().add(index).read() {
-            [_, extent, stride] if is_flang => Dimension { extent, stride },
+            [_, extent, stride] if is_cfi => Dimension { extent, stride },
             [stride, lower, upper] => {
                 Dimension { extent: upper - lower + 1, stride: stride.wrapping_mul(span) }
             }

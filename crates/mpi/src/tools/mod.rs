@@ -134,7 +134,7 @@ pub unsafe fn run<A: ToolAbi>(name: &'static &'static str, call: impl FnOnce(&To
     // An event's callback has the lock already. If anything else has, a signal handler has interrupted a call, whose
     // state may be half changed.
     let instance = INSTANCE.get();
-    if instance.is_none() && weft_engine::holds_lock() {
+    if instance.is_none() && weft_engine::is_in_call() {
         return A::MPI_T_ERR_NOT_ACCESSIBLE;
     }
     // SAFETY: this thread does not hold the lock.

@@ -3,7 +3,10 @@
 #include <check.h>
 #include <mpi.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 /* With more communicators than VCIs, the first and the last share one. */
@@ -128,6 +131,32 @@ static void a_sleeper_gets_what_a_borrower_polls(void) {
     pthread_join(thread, NULL);
 }
 
+/* The first message has been received, so the buffer has room for the second. */
+static void a_buffered_send_frees_its_room(void) {
+    static int data[LONG], room[LONG + MPI_BSEND_OVERHEAD];
+    MPI_Buffer_attach(room, sizeof room);
+    for (int round = 0; round < 20; round++) {
+        MPI_Bsend(data, LONG, MPI_INT, next, 0, comms[8]);
+        MPI_Recv(data, LONG, MPI_INT, previous, 0, comms[8], MPI_STATUS_IGNORE);
+        MPI_Sendrecv(NULL, 0, MPI_INT, previous, 0, NULL, 0, MPI_INT, next, 0, comms[9], MPI_STATUS_IGNORE);
+    }
+    MPI_Buffer_detach(&(void *){NULL}, &(int){0});
+}
+
+static void abort_late(int signal) {
+    usleep(20000);
+    MPI_Abort(MPI_COMM_WORLD, signal);
+}
+
+/* A fault in the middle of a call on a VCI, which another thread then waits to recall. */
+static void abort_from_a_handler(void) {
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, sleeping, NULL));
+    signal(SIGSEGV, abort_late);
+    earn_loan(comms[0]);
+    MPI_Send(mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, MPI_INT, rank, 0, comms[0]);
+}
+
 static int class_of(int code) {
     MPI_Error_class(code, &code);
     return code;
@@ -162,6 +191,7 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     next = (rank + 1) % size, previous = (rank + size - 1) % size;
     for (int i = 0; i < COMMS; i++) MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+    if (argc > 1 && !strcmp(argv[1], "fault")) abort_from_a_handler();
     if (argc > 1) {
         MPI_Comm_set_name(comms[0], "halo");
         earn_loan(comms[0]);
@@ -171,6 +201,7 @@ int main(int argc, char **argv) {
     a_wait_advances_a_vci_that_is_lent();
     a_borrower_advances_the_engine();
     a_sleeper_gets_what_a_borrower_polls();
+    a_buffered_send_frees_its_room();
     errors_reach_the_handler_of_the_communicator();
 
     /* Finalizing delivers a send whose request was freed. */

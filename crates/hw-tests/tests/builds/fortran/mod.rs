@@ -30,6 +30,7 @@ fn the_seams_hold_in_each_abi() {
 fn sections_with_gaps_work_in_each_kind_of_call() {
     job(&format!("mpifort {STRICT}"), "sections", 3).succeeds();
     job("mpifort.mpich", "sections", 3).succeeds();
+    job(&format!("mpifort {STRICT}"), "components", 1).succeeds();
 }
 
 #[test]
