@@ -79,14 +79,14 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(buffers: Buffers, queues: Queues) -> Self {
+    pub fn new(buffers: Buffers, queues: Queues, signals_all: bool) -> Self {
         Self {
             buffers,
             free: (0..queues.send_slots).collect(),
             room: queues.send_budget,
             low_room: queues.send_budget / 4 * 3,
             low_slots: queues.send_slots as usize / 4 * 3,
-            signal_every: (queues.depth / 2).min(16),
+            signal_every: if signals_all { 1 } else { (queues.depth / 2).min(16) },
             queues,
         }
     }

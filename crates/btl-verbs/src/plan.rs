@@ -14,7 +14,12 @@ pub struct Capabilities {
     /// Reads and atomics in flight on a connection, in either direction.
     pub read_depth: u8,
     pub atomics: bool,
+    /// Whether a failure is reported for the oldest request with no completion, even if that succeeded. irdma's provider
+    /// does so, and there every request is signalled.
+    pub blames_oldest: bool,
 }
+
+const INTEL: u32 = 0x8086;
 
 pub fn capabilities(device: &ibv_device_attr, port: &ibv_port_attr) -> Capabilities {
     let for_reads = if device.max_sge_rd > 0 { device.max_sge_rd } else { device.max_sge };
@@ -23,6 +28,7 @@ pub fn capabilities(device: &ibv_device_attr, port: &ibv_port_attr) -> Capabilit
         transfer: port.max_msg_sz.min(1 << 30),
         read_depth: device.max_qp_rd_atom.min(device.max_qp_init_rd_atom).clamp(1, 128) as u8,
         atomics: device.atomic_cap != sys::IBV_ATOMIC_NONE,
+        blames_oldest: device.vendor_id == INTEL,
     }
 }
 

@@ -137,7 +137,7 @@ impl Engine {
         }
         // Another thread may have opened a session during those waits.
         if self.is_closed() {
-            self.retire_service();
+            self.confirm_and_retire_service();
             self.dynamic.jobs.set_left(true);
             self.leave_job(is_collective);
         }
@@ -221,6 +221,11 @@ impl Engine {
         self.retire_service();
         self.print_all_stats(traffic).unwrap_or_else(|why| self.abort(1, why));
         if self.core().link.btl.has_network() {
+            // A rank that has met other jobs confirms its frames after the fence too, when its siblings may be gone.
+            if !self.dynamic.jobs.is_empty() {
+                self.core().link.btl.confirm();
+                self.drain();
+            }
             self.job().fence().unwrap_or_else(|why| self.abort(1, why));
         }
         true

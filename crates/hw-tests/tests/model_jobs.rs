@@ -99,7 +99,10 @@ fn a_stream_rings_fewer_doorbells_than_it_has_messages() {
 #[test]
 fn flow_control_for_a_rank_that_has_exited_is_dropped() {
     let program = Program::build(root().join("crates/mpi/tests/c/paused_exit.c"));
-    run(&mut job(&Fabric::start("mlx5-ib,haste=16,delay=5").unwrap(), "a,b", &program, "")).succeeds();
+    for profile in ["mlx5-ib", "irdma"] {
+        run(&mut job(&Fabric::start(&format!("{profile},haste=16,delay=5")).unwrap(), "a,b", &program, ""))
+            .succeeds();
+    }
 }
 
 /// The second session begins after `MPI_Finalize`. With few queue pairs, the frames go in datagrams.

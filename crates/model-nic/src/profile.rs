@@ -34,6 +34,8 @@ pub struct Profile {
     pub send_overhead: u32,
     /// Whether a queue pair can be used again after RESET. irdma's hardware takes RESET for ERROR.
     pub resets: bool,
+    /// Whether a failed request completes with the identifier of the oldest since the last completion, as on irdma.
+    pub blames_oldest: bool,
     /// Whether a request may have no gather entry. bnxt_re's hardware wants room for one, which only some versions of
     /// its provider leave.
     pub empty_sends: bool,
@@ -84,6 +86,7 @@ const MLX5_IB: Profile = Profile {
     atomics: true,
     send_overhead: 192,
     resets: true,
+    blames_oldest: false,
     empty_sends: true,
     memlock: u64::MAX,
     seed: 1,
@@ -126,6 +129,7 @@ const IRDMA: Profile = Profile {
     atomics: false,
     send_overhead: 16,
     resets: false,
+    blames_oldest: true,
     ..MLX5_ROCE
 };
 

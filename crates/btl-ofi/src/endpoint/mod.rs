@@ -285,6 +285,10 @@ impl Endpoint {
     /// As [`weft_transport::Btl::confirm`]. A send over TCP completes when the kernel has the bytes, and the
     /// kernel drops them if the process ends with unread input on that socket.
     pub fn confirm(&mut self) {
+        // A service sends only replies, which their origins have waited for.
+        if self.setup.is_service() {
+            return;
+        }
         let has_unconfirmed =
             |state: &Option<Box<PeerState>>| state.as_ref().is_some_and(|it| it.has_unconfirmed);
         let peers: Vec<_> =

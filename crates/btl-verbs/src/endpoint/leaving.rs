@@ -31,7 +31,9 @@ impl Endpoint {
     pub(super) fn begin_leaving(&mut self) {
         let mut leaving = self.leaving.take().unwrap_or_default();
         for (channel, traffic) in self.channels.iter_mut().zip(Traffic::ALL.into_iter().cycle()) {
-            leaving.unconfirmed.extend(channel.has_frames_in_flight().then_some((channel.peer, traffic)));
+            // A service sends only replies, which their origins have waited for.
+            let is_unconfirmed = channel.has_frames_in_flight() && !self.resources.setup.is_service();
+            leaving.unconfirmed.extend(is_unconfirmed.then_some((channel.peer, traffic)));
             let received = channel.messages_received;
             if std::mem::replace(&mut channel.receipted, received) != received && channel.closed.is_none() {
                 leaving.receipts.extend([(channel.peer, received); RECEIPTS]);

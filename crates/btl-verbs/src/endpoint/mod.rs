@@ -172,7 +172,11 @@ impl Endpoint {
         let completions = CompletionQueue::new(context, queues.completions())?;
         let open_cold = || Cold::new(device, &completions, &queues, setup.connect_timeout);
         let cold = (queues.datagram_receives > 0).then(open_cold).transpose()?;
-        let pool = Pool::new(Buffers::new(context, queues.send_slots, FRAME, 0)?, queues);
+        let pool = Pool::new(
+            Buffers::new(context, queues.send_slots, FRAME, 0)?,
+            queues,
+            device.capabilities.blames_oldest,
+        );
         let flush_byte = Buffers::new(context, 1, 1, IBV_ACCESS_REMOTE_READ)?;
         let address = Address {
             secret: Secret::random()?,

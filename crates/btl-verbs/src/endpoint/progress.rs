@@ -154,11 +154,13 @@ impl Endpoint {
             };
         };
         let channel = &mut self.channels[index as usize];
-        if done.wr_id & SENT == 0 && channel.closed.is_some() && self.resources.shared.is_none() {
-            // A closed queue pair flushes its own receive buffers.
+        let may_end = self.resources.setup.peers.may_depart() || channel.sealed;
+        // A queue pair that stops flushes its own receive buffers. Those may come before the send that failed, which decides.
+        let is_flushed = channel.closed.is_some() || may_end && done.status == IBV_WC_WR_FLUSH_ERR;
+        if done.wr_id & SENT == 0 && is_flushed && self.resources.shared.is_none() {
             return Ok(None);
         }
-        let peer_may_have_ended = (self.resources.setup.peers.may_depart() || channel.sealed)
+        let peer_may_have_ended = may_end
             && done.wr_id & SENT != 0
             && channel.only_control_failed(done.wr_id)
             && (channel.closed.is_some() || done.status == IBV_WC_RETRY_EXC_ERR && device.is_up());

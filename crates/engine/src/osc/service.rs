@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -23,7 +24,10 @@ const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
 /// Nothing relies on this; it only bounds the harm of a wake-up that was lost.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-/// What the thread shares with the engine. None of it orders other memory.
+/// How long a thread that is to stop may take over its last acknowledgements.
+const LINGER: Duration = Duration::from_millis(250);
+
+/// What the thread shares with the engine.
 #[derive(Default)]
 struct Shared {
     sent: AtomicU64,
@@ -31,6 +35,8 @@ struct Shared {
     /// Whether the thread will do something even if no more frames arrive.
     has_deadline: AtomicBool,
     must_stop: AtomicBool,
+    /// Whether it confirms its endpoint as it stops. The release of `must_stop` publishes it.
+    must_confirm: AtomicBool,
     /// Whether it will start again at once.
     is_pausing: AtomicBool,
 }
@@ -116,13 +122,20 @@ impl Engine {
         let state = &mut *self.osc.service.state.borrow_mut();
         *state = match std::mem::take(state) {
             State::Running(thread, wake_up) => {
-                self.osc.service.shared.must_stop.store(true, Relaxed);
+                self.osc.service.shared.must_stop.store(true, Release);
                 // If this fails, the thread wakes by itself.
                 let _ = rustix::io::write(wake_up, &1_u64.to_ne_bytes());
                 State::Stopped(thread.join().expect("the service does not panic"))
             }
             idle => idle,
         };
+    }
+
+    /// The same, for a rank that may end while others go on.
+    pub(crate) fn confirm_and_retire_service(&self) {
+        let is_running = matches!(*self.osc.service.state.borrow(), State::Running(..));
+        self.osc.service.shared.must_confirm.store(is_running, Relaxed);
+        self.retire_service();
     }
 
     /// The frames that this rank's service has sent and received. A deadline counts as a frame in flight, so
@@ -135,7 +148,7 @@ impl Engine {
 
 fn serve(service: &mut Service, link: &mut Link<Router>, shared: &Shared, wake_up: &OwnedFd) -> Result<()> {
     let (mut fds, mut last_active, yield_cost) = (Vec::new(), Instant::now(), YieldCost::default());
-    while !shared.must_stop.load(Relaxed) {
+    while !shared.must_stop.load(Acquire) {
         let now = Instant::now();
         let active = service.step(link, now)?;
         let is_overdue = service.deadline().is_some_and(|due| due <= now);
@@ -158,5 +171,13 @@ fn serve(service: &mut Service, link: &mut Link<Router>, shared: &Shared, wake_u
         }
     }
     shared.has_deadline.store(false, Relaxed);
+    if shared.must_confirm.swap(false, Relaxed) {
+        // The process may end at once, so origins are told what has arrived, in case an acknowledgement was lost.
+        let end = Instant::now() + LINGER;
+        link.btl.confirm();
+        while service.step(link, Instant::now()).map(|_| !link.is_idle())? && Instant::now() < end {
+            std::thread::sleep(SHORTEST_SLEEP);
+        }
+    }
     Ok(())
 }

@@ -103,6 +103,8 @@ struct Pair {
     unacknowledged: VecDeque<Send>,
     /// RDMA writes that this end has acknowledged, and that have yet to cross the bus: each one's address and bytes.
     unplaced: Vec<(u64, Vec<u8>)>,
+    /// The first request that has succeeded since the last completion.
+    oldest_unreported: Option<u64>,
     has_received: bool,
     /// Whether its hardware can never leave the error state.
     is_spent: bool,

@@ -129,7 +129,15 @@ impl Network {
                 let (unsent, unacknowledged, unplaced) = Default::default();
                 self.pairs.insert(
                     handle,
-                    Pair { end, unsent, unacknowledged, unplaced, has_received: false, is_spent: false },
+                    Pair {
+                        end,
+                        unsent,
+                        unacknowledged,
+                        unplaced,
+                        oldest_unreported: None,
+                        has_received: false,
+                        is_spent: false,
+                    },
                 );
                 (counters.pairs, counters.pairs_made) = (counters.pairs + 1, counters.pairs_made + 1);
                 counters.most_pairs = counters.most_pairs.max(counters.pairs);

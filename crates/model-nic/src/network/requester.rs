@@ -226,8 +226,10 @@ impl Network {
         {
             self.fail(&mut send, IBV_WC_LOC_PROT_ERR, local_rule(fault));
         }
+        let oldest = self.pair(qp).oldest_unreported.take().unwrap_or(work.id);
         if send.status != IBV_WC_SUCCESS {
-            self.complete_in_error(&end, work.id, send.status, Frees::Sends(work.sequence));
+            let id = if self.profile.blames_oldest { oldest } else { work.id };
+            self.complete_in_error(&end, id, send.status, Frees::Sends(work.sequence));
             // After a failed send, a datagram pair still receives.
             if end.setup.kind == IBV_QPT_UD && self.profile.resets {
                 self.pair(qp).end.attr.qp_state = IBV_QPS_SQE;
@@ -247,6 +249,8 @@ impl Network {
             // SAFETY: it is a C structure.
             let wc = ibv_wc { wr_id: work.id, opcode, byte_len, ..unsafe { wire::zeroed() } };
             self.complete(&end, wc, Frees::Sends(work.sequence), false);
+        } else {
+            self.pair(qp).oldest_unreported = Some(oldest);
         }
     }
 }

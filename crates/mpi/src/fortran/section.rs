@@ -102,7 +102,7 @@ pub unsafe fn described(descriptor: Address) -> Address {
             break;
         }
     }
-    match has_gaps && size > 0 {
+    match has_gaps && size > 0 && !base.is_null() {
         true => descriptor.map_addr(|address| address | TAG << TAG_SHIFT),
         false => sentinels::from_f08(base.cast()),
     }
