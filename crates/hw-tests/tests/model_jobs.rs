@@ -1,6 +1,6 @@
 //! Whole jobs over `verbs`, on pretend hosts with each profile of the model NIC.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -79,11 +79,18 @@ fn an_alltoall_keeps_to_a_small_share_of_the_queue_pairs() {
 fn a_repeated_alltoall_registers_nothing_after_its_first_round() {
     let program = Program::build("tests/repeated.c");
     let hosts = if is_full() { format!("a,{}", host_list(8, 25)) } else { "a,b:3,c:3".into() };
-    let [once, often] = ["1", "6"].map(|rounds| {
-        let fabric = Fabric::start("mlx5-ib").unwrap();
-        run_within(&mut job(&fabric, &hosts, &program, rounds), Duration::from_secs(600)).succeeds();
-        fabric.report().total(|counters| counters.registrations)
+    let fabric = Fabric::start("mlx5-ib").unwrap();
+    let mut command = job(&fabric, &hosts, &program, "");
+    let mut child =
+        command.env("MPIEXEC_TIMEOUT", "600").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let [once, often] = [(); 2].map(|()| {
+        assert_eq!(lines.next().unwrap().unwrap(), "paused");
+        let registrations = fabric.report().total(|counters| counters.registrations);
+        writeln!(child.stdin.as_ref().unwrap()).unwrap();
+        registrations
     });
+    assert!(child.wait().unwrap().success());
     assert_eq!(once, often);
 }
 

@@ -211,13 +211,18 @@ pub unsafe fn MPI_Abort<A: Abi>(_: A::Handle, errorcode: c_int) -> Option<c_int>
     interrupted_job().map(|job| job.abort(errorcode, &abort_message(errorcode)))
 }
 
-/// The VCI of the request at `place`, if that has one.
+/// The request at `place`. Its generation is wrong if the ABI's handles have none.
+#[inline(always)]
+unsafe fn handle_at<A: Abi>(place: NonNull<A::Handle>) -> MPI_Request {
+    // SAFETY: the program lends the place.
+    unsafe { place.read() }.decode(Kind::Request, |slot| MPI_Request::new(slot, 0).erase()).cast()
+}
+
+/// The VCI of that request, if it has one.
 #[inline(always)]
 unsafe fn vci_of<A: Abi>(place: NonNull<A::Handle>) -> Option<VciId> {
     // SAFETY: the program lends the place.
-    let raw = unsafe { place.read() };
-    let handle = raw.decode(Kind::Request, |slot| MPI_Request::new(slot, 0).erase());
-    VciId::of_request(requests::id_of(handle.cast())?).map(|(vci, _)| vci)
+    VciId::of_request(requests::id_of(unsafe { handle_at::<A>(place) })?).map(|(vci, _)| vci)
 }
 
 /// The send or the receive at `place`. The null request counts as one that is done.
@@ -286,12 +291,8 @@ pub unsafe fn MPI_Waitall<A: Abi>(
     // SAFETY: the caller's promise.
     unsafe {
         let places = (0..count).map(|index| start.add(index));
-        // The ends are enough to tell most arrays of other requests, at no cost to them.
-        let vci = places
-            .clone()
-            .next()
-            .and_then(|first| vci_of::<A>(first).or_else(|| vci_of::<A>(start.add(count - 1))));
-        let mut call = VciCall::begin(vci?, &"MPI_Waitall")?;
+        let first = places.clone().find(|&place| handle_at::<A>(place) != MPI_REQUEST_NULL)?;
+        let mut call = VciCall::begin(vci_of::<A>(first)?, &"MPI_Waitall")?;
         // None is finished until all have succeeded, so that the general path can still take over.
         for place in places.clone() {
             id_at::<A>(&mut call, place).filter(|&id| call.wait(id))?;
