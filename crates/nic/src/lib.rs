@@ -20,7 +20,7 @@ use std::time::Duration;
 pub use address::{Directory, Secret, WIRE_VERSION, encode_address, lookup_address, version_mismatch};
 pub use host::{blames_memlock, explain, load_library, shortage, start_thread, text};
 pub use nearest::{LocalRank, Share, numa_node, sysfs};
-pub use registry::{Pinned, Registry};
+pub use registry::{Pinned, Registry, pin_limit};
 pub use slots::Slots;
 pub use subnet::Subnet;
 use weft_transport::{Peer, Peers, Role};

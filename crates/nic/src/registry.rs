@@ -62,11 +62,13 @@ fn covers(outer: &Range<usize>, inner: &Range<usize>) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
 }
 
-/// The kernel does not hold a process with `CAP_IPC_LOCK` to the limit, unless it has that only in a user namespace.
-fn may_exceed_memlock() -> bool {
+/// The bytes that this process may pin, if those are limited. The kernel does not hold a process with `CAP_IPC_LOCK` to its
+/// memlock limit, unless it has that only in a user namespace.
+pub fn pin_limit() -> Option<usize> {
     let is_whole = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
-    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
-        && std::fs::read_to_string("/proc/self/uid_map").is_ok_and(is_whole)
+    let is_exempt = capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
+        && std::fs::read_to_string("/proc/self/uid_map").is_ok_and(is_whole);
+    weft_os::limits::memlock().filter(|_| !is_exempt)
 }
 
 impl<H> Default for Registry<H> {
@@ -80,9 +82,7 @@ impl<H> Default for Registry<H> {
             seen: 0,
             misses: 0,
             // Most of a limit is left for buffers, windows and connections.
-            budget: weft_os::limits::memlock()
-                .filter(|_| !may_exceed_memlock())
-                .map_or(usize::MAX, |limit| limit / 4),
+            budget: pin_limit().map_or(usize::MAX, |limit| limit / 4),
         }
     }
 }

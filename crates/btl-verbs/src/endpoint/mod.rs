@@ -153,7 +153,7 @@ impl Endpoint {
         if device.options.no_shared_queue {
             attributes.max_srq = 0;
         }
-        let (endpoints, memlock) = (setup.expected_peers() as u32, weft_os::limits::memlock());
+        let (endpoints, memlock) = (setup.expected_peers() as u32, weft_nic::pin_limit());
         Queues::new(&attributes, endpoints, setup.host_ranks as u32, setup.is_service(), memlock)
     }
 
