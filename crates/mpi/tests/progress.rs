@@ -30,10 +30,14 @@ fn threads_send_and_receive_on_vcis() {
     for (ranks, single_copy) in [(1, "1"), (2, "1"), (3, "0")] {
         run(program.command(ranks).env("WEFT_CORES", "8").env("WEFT_SINGLE_COPY", single_copy)).succeeds();
     }
-    let deadlock = run(program.command(2).arg("deadlock").env("WEFT_CORES", "8"));
-    deadlock.fails_with(&["deadlock", "MPI_Recv", "halo"]);
     run(program.command(1).arg("fault").env("WEFT_CORES", "8"))
         .fails_with(&["MPI_Abort was called with code 11"]);
+}
+
+#[test]
+fn a_cycle_of_receives_on_a_vci_is_a_deadlock() {
+    run(Program::build("tests/c/vcis.c").command(2).arg("deadlock").env("WEFT_CORES", "8"))
+        .fails_with(&["deadlock", "MPI_Recv", "halo"]);
 }
 
 /// On a small host, more than two ranks would otherwise always be oversubscribed.
