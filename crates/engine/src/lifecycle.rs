@@ -218,7 +218,12 @@ impl Engine {
         if highest != MAY_FENCE {
             return false;
         }
-        self.retire_service();
+        // The fence does not keep this process alive for the ranks of other jobs that its service has answered.
+        if self.dynamic.jobs.is_empty() {
+            self.retire_service();
+        } else {
+            self.confirm_and_retire_service();
+        }
         self.print_all_stats(traffic).unwrap_or_else(|why| self.abort(1, why));
         if self.core().link.btl.has_network() {
             // A rank that has met other jobs confirms its frames after the fence too, when its siblings may be gone.

@@ -146,6 +146,14 @@ impl Engine {
     }
 }
 
+impl Shared {
+    fn publish_frames(&self, link: &Link<Router>) {
+        let (sent, received) = link.frames();
+        self.sent.store(sent, Relaxed);
+        self.received.store(received, Relaxed);
+    }
+}
+
 fn serve(service: &mut Service, link: &mut Link<Router>, shared: &Shared, wake_up: &OwnedFd) -> Result<()> {
     let (mut fds, mut last_active, yield_cost) = (Vec::new(), Instant::now(), YieldCost::default());
     while !shared.must_stop.load(Acquire) {
@@ -154,9 +162,7 @@ fn serve(service: &mut Service, link: &mut Link<Router>, shared: &Shared, wake_u
         let is_overdue = service.deadline().is_some_and(|due| due <= now);
         shared.has_deadline.store(service.deadline().is_some(), Relaxed);
         if active {
-            let (sent, received) = link.frames();
-            shared.sent.store(sent, Relaxed);
-            shared.received.store(received, Relaxed);
+            shared.publish_frames(link);
             last_active = Instant::now();
         } else if (now - last_active < POLLING_TIME || is_overdue) && yield_cost.is_low() {
             std::thread::yield_now();
@@ -178,6 +184,7 @@ fn serve(service: &mut Service, link: &mut Link<Router>, shared: &Shared, wake_u
         while service.step(link, Instant::now()).map(|_| !link.is_idle())? && Instant::now() < end {
             std::thread::sleep(SHORTEST_SLEEP);
         }
+        shared.publish_frames(link);
     }
     Ok(())
 }
