@@ -21,7 +21,7 @@ use weft_pml::RequestId;
 use crate::abi::{Abi, MPI_SUCCESS, RawHandle};
 use crate::errors::abort_message;
 use crate::fast::{bytes, complete, pattern};
-use crate::handle::{Handle, Kind, MPI_Comm, MPI_REQUEST_NULL, MPI_Request};
+use crate::handle::{Handle, Kind, MPI_Comm, MPI_REQUEST_NULL, MPI_Request, REQUEST_DONE};
 use crate::requests;
 use crate::status::StatusOut;
 
@@ -291,7 +291,9 @@ pub unsafe fn MPI_Waitall<A: Abi>(
     // SAFETY: the caller's promise.
     unsafe {
         let places = (0..count).map(|index| start.add(index));
-        let first = places.clone().find(|&place| handle_at::<A>(place) != MPI_REQUEST_NULL)?;
+        let first = places
+            .clone()
+            .find(|&place| ![MPI_REQUEST_NULL, REQUEST_DONE].contains(&handle_at::<A>(place)))?;
         let mut call = VciCall::begin(vci_of::<A>(first)?, &"MPI_Waitall")?;
         // None is finished until all have succeeded, so that the general path can still take over.
         for place in places.clone() {
