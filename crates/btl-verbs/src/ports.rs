@@ -45,7 +45,7 @@ impl Ports {
             return Err(none_usable(options, &faults));
         }
         // Each rail pins the same pages again, and each time counts against the limit.
-        let most = if weft_os::limits::memlock().is_some() { 2 } else { MOST_RAILS };
+        let most = if weft_nic::pin_limit().is_some() { 2 } else { MOST_RAILS };
         let Share { nics: chosen, ranks } = match pick {
             Pick::Nearest => {
                 let fastest = usable.iter().take_while(|port| port.grade() == usable[0].grade());

@@ -76,7 +76,7 @@ unsafe impl Send for Rails {}
 
 impl Rails {
     pub fn new(further: Vec<Verbs>, peers: Arc<Peers>) -> Self {
-        let room = weft_os::limits::memlock().map_or(usize::MAX, |limit| limit / 4);
+        let room = weft_nic::pin_limit().map_or(usize::MAX, |limit| limit / 4);
         Self { further, peers, registrations: Slab::new(), room, gets: Slab::new(), unposted: Vec::new() }
     }
 
